@@ -14,7 +14,7 @@ namespace lowtide {
 
 struct PageTraits {
   std::size_t page_size;
-  /// How many addresses are worth reserving at once.
+  /// How many addresses are worth reserving at once. It alone may change.
   std::size_t reservation;
   /// Rough costs for one page, from which the store decides when to move and when to grow.
   std::chrono::nanoseconds back_cost;
@@ -28,6 +28,41 @@ struct PageTraits {
 constexpr Range first_chunk(Range pages, std::size_t chunk) {
   return pages.size < 2 * chunk ? pages : pages.first(chunk);
 }
+
+/// A zeroed block of this size or more is *sparse*: it has no memory until it is written.
+inline constexpr std::size_t kSparseSize = kMiB;
+
+/// For pages that the system charges only as they are written, as a host does. The budget then
+/// shows less than the pool has granted. The pool's lock is held during every call.
+class DemandPaging {
+ public:
+  virtual ~DemandPaging() = default;
+
+  /// At least the backed bytes that are not charged yet, leaving out those of sparse blocks.
+  virtual std::size_t unwritten() = 0;
+  /// Makes that figure exact, at a few microseconds for each page that it includes.
+  virtual void recount() = 0;
+  /// What the pool's claim on the budget has changed by, other than by backing and releasing
+  /// pages. It wraps around: only differences mean anything.
+  [[nodiscard]] virtual std::size_t drift() const = 0;
+
+  /// Lets the system take these idle pages when it needs them. They stay backed.
+  virtual void offer(Range idle) noexcept = 0;
+  /// A block lies on these bytes, so their pages must be offered again once they are idle.
+  virtual void on_placed(Range block) noexcept = 0;
+  /// As `on_placed` for every page, before a time in which that is not called.
+  virtual void forget_offers() noexcept = 0;
+  /// The bytes that have been offered, and not placed or released since.
+  [[nodiscard]] virtual std::size_t offered() const = 0;
+
+  /// While this is set, all memory is on base pages: huge ones are split.
+  virtual void avoid_huge_pages(bool avoid) noexcept = 0;
+
+  /// Reads the process's limits afresh, since they may change while it runs.
+  virtual void refresh_facts() = 0;
+  /// How much more the process may map, under a limit that counts unwritten memory too.
+  [[nodiscard]] virtual std::size_t mapping_room() const = 0;
+};
 
 /// Memory as addresses that are reserved first and backed page by page.
 ///
@@ -61,10 +96,13 @@ class PageDriver {
 
   // Optional abilities.
 
-  /// The last live block has left these pages. Runs on the warm path.
-  virtual void on_idle(Range /*pages*/) noexcept {}
-  /// How much of these backed pages the budget does not count yet, as nobody has touched it.
-  virtual std::size_t untouched(Range /*pages*/) { return 0; }
+  /// Returns the vacant pages that end a reservation, which keeps its first `size` bytes.
+  virtual bool shrink(Range /*reservation*/, std::size_t /*size*/) { return false; }
+  /// Null if memory is charged as it is backed.
+  virtual DemandPaging* demand_paging() { return nullptr; }
+  /// Follows each free that leaves some pages `idle`, and that of every block that could be sparse.
+  /// Runs on the warm path. Returns whether DemandPaging::drift has risen.
+  virtual bool on_freed(Range /*block*/, Range /*idle*/) noexcept { return false; }
   /// Whether a memory checker wants to hear of each block, through `mark`.
   [[nodiscard]] virtual bool checked() const { return false; }
   /// The first `usable` bytes of a block may be touched, and no others.
@@ -123,6 +161,14 @@ struct Budget {
   /// The use beyond which the system as a whole is short of memory, for reasons that the figures
   /// above do not show. It pulls the low watermark down, and never leads to a refusal.
   std::size_t strained_above = SIZE_MAX;
+  /// How far the ceiling has been set below the point at which the system kills.
+  std::size_t margin = 0;
+  /// Whether the ceiling counts on swap.
+  bool swaps = false;
+  /// How much more anyone could take before the system must swap, throttle or kill.
+  std::size_t headroom = SIZE_MAX;
+  /// The figures could not be read just now, so an earlier reading is the better guide.
+  bool unreadable = false;
 };
 
 enum class Streams : std::uint8_t {

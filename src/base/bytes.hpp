@@ -14,6 +14,9 @@ inline constexpr std::size_t kTiB = std::size_t{1} << 40;
 /// No machine has the addresses for more, and sizes up to this round and add without overflow.
 inline constexpr std::size_t kMaxBlockSize = std::size_t{1} << 48;
 
+/// A bound that does not exist.
+inline constexpr std::size_t kUnbounded = SIZE_MAX;
+
 /// A place in a device's memory. The pool computes with addresses and never dereferences one.
 using Address = std::uintptr_t;
 
@@ -30,6 +33,21 @@ constexpr std::size_t round_up(std::size_t value, std::size_t unit) {
 
 /// `a - b`, or zero if `b` is larger.
 constexpr std::size_t excess(std::size_t a, std::size_t b) { return a > b ? a - b : 0; }
+
+constexpr std::size_t saturating_sum(std::size_t a, std::size_t b) {
+  return b > kUnbounded - a ? kUnbounded : a + b;
+}
+
+/// `a - b` with its sign, for sizes that differ by less than 2^63.
+constexpr std::ptrdiff_t difference(std::size_t a, std::size_t b) {
+  return static_cast<std::ptrdiff_t>(a - b);
+}
+
+/// `bytes + change`, kept from zero to kUnbounded.
+constexpr std::size_t offset_by(std::size_t bytes, std::ptrdiff_t change) {
+  return change < 0 ? excess(bytes, static_cast<std::size_t>(-change))
+                    : saturating_sum(bytes, static_cast<std::size_t>(change));
+}
 
 constexpr std::size_t scale(std::size_t bytes, double factor) {
   return static_cast<std::size_t>(static_cast<double>(bytes) * factor);

@@ -23,6 +23,13 @@ void Arena::remove(ExtentId id) {
   extents_.destroy(id);
 }
 
+void Arena::shorten(ExtentId id, std::size_t size) {
+  assert(!is_free(id) && extents_[id].after == kNoExtent && size > 0);
+  unlist(id);
+  extents_[id].range.size = size;
+  list(id);
+}
+
 ExtentId Arena::convert(ExtentId id, Range pages) {
   assert(pages == pages.inner(page_size_));
   const ExtentState state = is_free(id) ? ExtentState::kVacant : ExtentState::kFree;

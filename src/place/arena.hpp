@@ -100,6 +100,9 @@ class Arena {
   /// Removes an extent that has no neighbours.
   void remove(ExtentId id);
 
+  /// Cuts a vacant extent that ends its reservation to `size` bytes.
+  void shorten(ExtentId id, std::size_t size);
+
   /// Turns whole pages of a vacant extent free, or those of a free extent vacant. Returns the
   /// extent that holds them after merging.
   ExtentId convert(ExtentId id, Range pages);

@@ -133,6 +133,7 @@ class Placement {
 
   // Likewise, for a pool whose blocks are all in the common lane.
   [[nodiscard]] bool fits_slot(std::size_t size) const { return size <= slot_limit_; }
+  [[nodiscard]] std::size_t slot_limit() const { return slot_limit_; }
   Slabs& slabs() { return slabs_; }
 
   /// Takes time for each free extent of the lane.

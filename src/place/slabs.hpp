@@ -49,6 +49,9 @@ class Slabs {
 
   [[nodiscard]] bool covers(Address address) const { return address - base_ < span_; }
 
+  /// How much of the reservation's front is covered.
+  [[nodiscard]] std::size_t span() const { return span_; }
+
   /// `address` must be covered.
   [[nodiscard]] BlockSize find(Address address) const {
     const Slab& slab = slabs_[(address - base_) / kSlabSize];

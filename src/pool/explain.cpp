@@ -36,9 +36,27 @@ std::string describe(Bound bound, const Gauge& gauge, const Config& config) {
     return concat("was refused by the ", config.host ? "system" : "driver", "; the capacity is ",
                   capacity);
   }
-  if (!config.high_watermark) return concat("does not fit in the capacity of ", capacity);
+  if (!config.high_watermark) {
+    const std::string margin = concat(", less a margin of ", format_bytes(budget.margin));
+    return concat("does not fit in the capacity of ", capacity, budget.margin > 0 ? margin : "");
+  }
   return concat("does not fit under the high watermark, ", *config.high_watermark, " of ", capacity,
                 ", ", origin(config, "high_watermark"));
+}
+
+/// The kernel alone might have let this request through, so say how to leave it to the kernel.
+std::string way_around(Bound bound, const Gauge& gauge, const Config& config) {
+  if (bound != Bound::kDevice || !config.host) return "";
+  const std::string unwritten = concat(' ', format_bytes(gauge.unwritten()),
+                                       " has been granted but not yet written, and counts.");
+  return concat(gauge.unwritten() > kGrowthRounding ? unwritten : "",
+                " To take the risk of a kill instead, set high_watermark=off"
+                " (LOWTIDE_HIGH_WATERMARK=off).");
+}
+
+/// The pool's unwritten memory is in its reserved bytes, but not in the system's figure.
+std::size_t outside_use(const Stats& stats, const Gauge& gauge) {
+  return excess(gauge.budget().used + gauge.unwritten(), stats.reserved.current);
 }
 
 std::string cure(std::size_t request, Bound bound, const Stats& stats, const Gauge& gauge,
@@ -58,7 +76,7 @@ std::string cure(std::size_t request, Bound bound, const Stats& stats, const Gau
     return "Freed memory is waiting for a stream: commit its work sooner, or raise wait_timeout.";
   }
   if (would_do(stats.held.current)) return "Private pools hold enough: release those not in use.";
-  if (bound == Bound::kDevice && gauge.outside() > stats.allocated.current) {
+  if (bound == Bound::kDevice && outside_use(stats, gauge) > stats.allocated.current) {
     return "Most of the memory is outside the pool: look at other processes and libraries.";
   }
   if (would_do(stats.stranded.current) && stats.stranded.current > stats.allocated.current / 8) {
@@ -79,8 +97,10 @@ std::string explain_failure(std::size_t request, const Stats& stats, const Gauge
                 format_bytes(stats.allocated.current), " allocated, ",
                 format_bytes(stats.pending.current), " pending, ", format_bytes(stats.held.current),
                 " held, ", format_bytes(stats.cached.current), " cached and ",
-                format_bytes(stats.stranded.current), " stranded. ", format_bytes(gauge.outside()),
-                " is in use outside the pool. ", cure(request, bound, stats, gauge, capturing));
+                format_bytes(stats.stranded.current), " stranded. ",
+                format_bytes(bound == Bound::kDevice ? outside_use(stats, gauge) : gauge.outside()),
+                " is in use outside the pool. ", cure(request, bound, stats, gauge, capturing),
+                way_around(bound, gauge, config));
 }
 
 }  // namespace lowtide

@@ -1,29 +1,45 @@
 #pragma once
 
+#include <optional>
+
 #include "backend/backend.hpp"
 #include "base/clock.hpp"
 #include "base/config.hpp"
+#include "pool/fill_rate.hpp"
 
 namespace lowtide {
 
 /// Compares a pool with its limit and its device's watermarks.
 ///
 /// Between readings of the budget it assumes that only the pool's own bytes change. Every figure
-/// is for the pool at the given `reserved` bytes.
+/// is for the pool at the given `reserved` bytes. The low mark is compared with what is in use; the
+/// high mark with that and all that the pool could yet be charged for, its *unwritten* memory.
 class Gauge {
  public:
-  Gauge(Backend& backend, const Config& config)
-      : backend_(backend), config_(config), lifetime_(backend.traits().budget_lifetime) {}
+  /// `paging` is null for memory that is charged as it is backed.
+  Gauge(Backend& backend, DemandPaging* paging, const Config& config)
+      : backend_(backend),
+        paging_(paging),
+        config_(config),
+        lifetime_(backend.traits().budget_lifetime) {}
 
-  void read(std::size_t reserved, Time now);
-  /// Reads, unless a recent reading shows that growing by `growth` stays under the low mark.
+  /// If growing by `growth` would pass the high mark, the reading is exact.
+  void read(std::size_t reserved, Time now, std::size_t growth = 0);
+  /// Whether the last reading can no longer vouch that `growth` stays under the high mark.
+  [[nodiscard]] bool outdated(std::size_t reserved, std::size_t growth, Time now) const;
+  /// Reads, unless a recent reading shows that growing by `growth` stays under both marks.
   void refresh(std::size_t reserved, std::size_t growth, Time now);
 
+  [[nodiscard]] const FillRate& fill_rate() const { return fill_rate_; }
   [[nodiscard]] const Budget& budget() const { return budget_; }
   [[nodiscard]] std::size_t used(std::size_t reserved) const {
     return excess(budget_.used + reserved, reserved_at_reading_);
   }
   [[nodiscard]] std::size_t outside() const { return excess(budget_.used, reserved_at_reading_); }
+  /// At least the pool's bytes that the last reading did not show.
+  [[nodiscard]] std::size_t unwritten() const { return unwritten_; }
+  /// As Budget::headroom.
+  [[nodiscard]] std::size_t headroom(std::size_t reserved) const;
 
   // kNone where there is no such bound.
   static constexpr std::size_t kNone = SIZE_MAX;
@@ -35,7 +51,14 @@ class Gauge {
     return excess(limit(), reserved);
   }
   [[nodiscard]] std::size_t room_on_device(std::size_t reserved) const {
-    return excess(high_mark(), used(reserved));
+    return excess(high_mark(), claimed(reserved));
+  }
+  /// Whatever the high mark has been set to.
+  [[nodiscard]] std::size_t room_under_ceiling(std::size_t reserved) const {
+    return excess(budget_.ceiling, claimed(reserved));
+  }
+  [[nodiscard]] std::size_t over_high_mark(std::size_t reserved) const {
+    return excess(claimed(reserved), high_mark());
   }
   [[nodiscard]] std::size_t room(std::size_t reserved) const;
   /// As `room`, but never beyond the capacity.
@@ -46,15 +69,28 @@ class Gauge {
   [[nodiscard]] std::size_t over_low_mark(std::size_t reserved) const;
 
  private:
+  void take_reading(std::size_t reserved, Time now);
+  [[nodiscard]] bool worth_recounting(std::size_t reserved, std::size_t growth, Time now) const;
+  /// How far the pool's claim on the device has risen since the reading.
+  [[nodiscard]] std::ptrdiff_t growth_since_reading(std::size_t reserved) const;
+  /// The use once the pool's memory has all been written.
+  [[nodiscard]] std::size_t claimed(std::size_t reserved) const {
+    return offset_by(budget_.used + unwritten_, growth_since_reading(reserved));
+  }
   [[nodiscard]] std::size_t device_low_mark() const;
   [[nodiscard]] std::size_t limit_low_mark() const;
 
   Backend& backend_;
+  DemandPaging* paging_;
   const Config& config_;
+  FillRate fill_rate_;
   Duration lifetime_;
   Budget budget_;
   std::size_t reserved_at_reading_ = 0;
-  Time expiry_ = Time::min();
+  std::size_t unwritten_ = 0;
+  std::size_t drift_at_reading_ = 0;
+  std::optional<Time> read_at_;
+  Time next_recount_ = Time::min();
 };
 
 }  // namespace lowtide

@@ -46,6 +46,7 @@ Address PoolCore::Ladder::climb() {
 
 Address PoolCore::Ladder::search() {
   pool_.poll_streams();
+  pool_.check_headroom();
   const Spot spot = pool_.streams_.spot_for(size_, alignment_, request_);
   Address block = pool_.placement_.place(spot);
   if (block == 0) block = grow(spot);
@@ -63,6 +64,7 @@ Address PoolCore::Ladder::grow(const Spot& spot) {
 
   const Time now = pool_.now();
   gauge.refresh(store.reserved(), size_, now);
+  if (!pool_.capturing()) pool_.headroom_.release_excess();
   if (gauge.room_under_low_mark(store.reserved()) < size_ && !pool_.capturing()) {
     pool_.streams_.ask_to_commit();
     if (pool_.collector_.due(now)) pool_.run_collector(now);
@@ -99,17 +101,14 @@ Address PoolCore::Ladder::grow(const Spot& spot) {
   return block;
 }
 
-// Cache that moves under the block is free of charge only as far as the budget counts it already.
+// A zeroed block is usually filled next, so it must fit like any other. One that is larger than
+// the whole container can only be meant to stay sparse.
 std::size_t PoolCore::Ladder::most_growth() const {
+  const Gauge& gauge = pool_.gauge_;
   const std::size_t reserved = pool_.store_->reserved();
-  const std::size_t on_device = pool_.gauge_.room_on_device(reserved);
-  std::size_t untouched = 0;
-  if (on_device < size_ && pool_.pages_ != nullptr) {
-    for (const Idle& idle : pool_.placement_.find_idle(SIZE_MAX)) {
-      untouched += pool_.pages_->untouched(idle.range);
-    }
-  }
-  return std::min(pool_.gauge_.room_under_limit(reserved), excess(on_device, untouched));
+  const bool sparse = request_.zeroed && size_ >= kSparseSize && !pool_.config_.high_watermark &&
+                      size_ > gauge.high_mark();
+  return sparse ? gauge.room_under_limit(reserved) : gauge.room(reserved);
 }
 
 bool PoolCore::Ladder::wait_for_streams() {
@@ -217,7 +216,7 @@ bool PoolCore::Ladder::release_everything() {
   pool_.log("released all cache, ", format_bytes(released));
   // Other pools' cache is of no help against this pool's own limit.
   if (gauge.room_under_limit(pool_.store_->reserved()) >= size_) draw_on_siblings(released);
-  gauge.read(pool_.store_->reserved(), pool_.now());
+  gauge.read(pool_.store_->reserved(), pool_.now(), size_);
   return true;
 }
 
@@ -243,7 +242,7 @@ void PoolCore::Ladder::draw_on_siblings(std::size_t released) {
 
 void PoolCore::Ladder::fail() {
   pool_.ledger_.count_failure();
-  pool_.gauge_.read(pool_.store_->reserved(), pool_.now());
+  pool_.gauge_.read(pool_.store_->reserved(), pool_.now(), std::min(size_, kMaxBlockSize));
   pool_.balance();
   pool_.tell(&Witness::on_balanced, pool_.ledger_.stats(), pool_.gauge_);
   pool_.tell(&Witness::on_failure, size_);

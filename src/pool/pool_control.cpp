@@ -1,6 +1,7 @@
 // The parts of PoolCore that no allocation passes through.
 #include <thread>
 
+#include "pool/pool_set.hpp"
 #include "pool/section.hpp"
 
 namespace lowtide {
@@ -51,14 +52,37 @@ std::size_t PoolCore::collect() {
   return run_collector(time);
 }
 
-bool PoolCore::tend() {
+Duration PoolCore::tend() {
+  if (clock_) return Duration::max();
+  const Time time = now();
+  if (headroom_.enabled()) look_at_headroom(time);
+  Duration interval = Duration::max();
   {
     const std::scoped_lock guard(lock_);
+    interval = look_interval_ = headroom_.next_look();
     const Stats& stats = ledger_.stats();
-    if (clock_ || orphaned_ || stats.cached.current + stats.pending.current == 0) return false;
+    if (orphaned_ || stats.cached.current + stats.pending.current == 0) return interval;
+    if (time < next_collection_) return std::min(interval, next_collection_ - time);
+    next_collection_ = time + kTendInterval;
   }
   collect();
-  return true;
+  return std::min(interval, kTendInterval);
+}
+
+void PoolCore::look_at_headroom(Time time) {
+  // A pool with no cache that nobody has used for this long is not worth frequent looks.
+  constexpr Duration kQuiet = std::chrono::seconds(2);
+  const Section section(*this);
+  if (store_->reserved() == 0 || capturing()) return;
+  look_interval_ = Duration::zero();  // The thread is awake.
+  gauge_.read(store_->reserved(), time);
+  if (time >= next_collection_) headroom_.offer_all();
+
+  const Stats& stats = ledger_.stats();
+  const std::uint64_t operations = 2 * stats.blocks.total - stats.blocks.current;
+  if (std::exchange(operations_seen_, operations) != operations) quiet_since_ = time;
+  const bool quiet = stats.cached.current == 0 && time - quiet_since_ > kQuiet;
+  if (quiet && headroom_.next_look() < kTendInterval) headroom_.suspend_looks();
 }
 
 void PoolCore::record_stream(Address block, Stream& stream) {
@@ -181,6 +205,12 @@ void PoolCore::after_fork(bool in_child) noexcept {
     if (traits_.host) store_->after_fork(in_child);
   } catch (const std::bad_alloc&) {
     log("the child keeps some empty pages");
+  }
+  if (in_child && !clock_ && headroom_.next_look() < kTendInterval) headroom_.suspend_looks();
+  if (in_child) {
+    look_interval_ = Duration::max();
+    headroom_.review(/*may_release=*/false);
+    update_warm_path();
   }
   balance();
 }

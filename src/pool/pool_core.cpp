@@ -7,18 +7,26 @@
 #include "store/choose_store.hpp"
 
 namespace lowtide {
+namespace {
+
+/// The background thread is woken only if its next look would come later than this.
+constexpr Duration kLookTolerance = FillRate::kShortestLook / 2;
+
+}  // namespace
 
 PoolCore::PoolCore(std::unique_ptr<Backend> backend, const Settings& settings, Clock clock)
     : backend_(std::move(backend)),
       traits_(backend_->traits()),
       config_(Config::for_device(traits_.name, traits_.host).with(settings)),
       pages_(working_pages(*backend_)),
+      paging_(pages_ == nullptr ? nullptr : pages_->demand_paging()),
       placement_({.alignment = traits_.alignment,
                   .page_size = pages_ == nullptr ? 0 : pages_->page_traits().page_size,
                   .slabs = traits_.streams == Streams::kNone}),
       store_(make_store(*backend_, pages_, placement_)),
       streams_(placement_, traits_.streams),
-      gauge_(*backend_, config_),
+      gauge_(*backend_, paging_, config_),
+      headroom_(paging_, placement_, *store_, gauge_),
       collector_(*store_, gauge_, config_),
       clock_(std::move(clock)) {
   backend_->configure(config_);
@@ -77,6 +85,7 @@ Address PoolCore::allocate_in_full(std::size_t size, const Request& request) {
   if (size == 0) return 0;
 
   Section section(*this);
+  check_headroom();
   const Spot spot = streams_.spot_for(size, alignment, request);
   Address block = 0;
   if (request.at != nullptr) {
@@ -98,6 +107,7 @@ Address PoolCore::allocate_in_full(std::size_t size, const Request& request) {
   const BlockSize sizes{size, placement_.rounded(size)};
   has_streams() ? ledger_.add_classed_block(sizes) : ledger_.add_block(sizes);
   store_->on_placed(block);
+  headroom_.on_placed({block, sizes.rounded});
   if (!witnesses_.empty()) {
     const StreamId stream = placement_.extents()[placement_.extents().find_block(block)].stream;
     tell(&Witness::on_allocated, block, size, stream, request.private_pool);
@@ -123,7 +133,7 @@ void PoolCore::deallocate_in_full(Address block) {
   if (pages_ != nullptr) pages_->mark({block, size.rounded}, 0);
   const std::size_t queued = streams_.queued_bytes();
   const Range idle = streams_.free(block, stream_waits_ > 0 && !capturing());
-  if (pages_ != nullptr && !idle.empty() && !capturing()) pages_->on_idle(idle);
+  if (pages_ != nullptr) pages_->on_freed({block, size.rounded}, capturing() ? Range{} : idle);
   commit_if_tight();
   // Marking the streams now keeps the block from waiting for work that comes later.
   if (traits_.streams == Streams::kOrdered && streams_.queued_bytes() > queued) {
@@ -201,6 +211,20 @@ std::size_t PoolCore::run_collector(Time time) {
   return outcome.total();
 }
 
+void PoolCore::check_headroom() {
+  if (headroom_.checking() && !capturing()) headroom_.before_placing(now());
+}
+
+[[gnu::noinline]] void PoolCore::review_headroom(bool may_release) noexcept {
+  if (!headroom_.enabled() || capturing()) return;
+  headroom_.review(may_release);
+  update_warm_path();
+  const Duration wanted = headroom_.next_look();
+  if (clock_ || wanted >= std::min(look_interval_, kTendInterval) - kLookTolerance) return;
+  look_interval_ = wanted;
+  PoolSet::instance().tend_now();
+}
+
 void PoolCore::balance() {
   const Placement::Shares shares = placement_.shares();
   ledger_.set_reserved(store_->reserved(), shares.small, store_->grown());
@@ -224,7 +248,10 @@ Stats PoolCore::balanced_stats() {
 void PoolCore::update_warm_path() {
   unobserved_ = pages_ != nullptr && !pages_->checked() && witnesses_.empty() &&
                 !callbacks_.any(Event::kAllocated) && !callbacks_.any(Event::kFreed);
-  plain_limit_ = unobserved_ && streams_.unused() && !capturing() ? kMaxBlockSize : 0;
+  const bool plain = unobserved_ && streams_.unused() && !capturing() && !headroom_.releasing();
+  // A slot comes from a slab that is open already, and so takes no page that may have been offered.
+  const std::size_t largest = headroom_.checking() ? placement_.slot_limit() : kMaxBlockSize;
+  plain_limit_ = plain ? largest : 0;
 }
 
 }  // namespace lowtide

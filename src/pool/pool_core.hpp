@@ -13,6 +13,7 @@
 #include "pool/callbacks.hpp"
 #include "pool/collector.hpp"
 #include "pool/gauge.hpp"
+#include "pool/headroom.hpp"
 #include "pool/ledger.hpp"
 #include "pool/streams.hpp"
 #include "pool/witness.hpp"
@@ -63,7 +64,10 @@ class PoolCore {
     const auto [size, idle] = placement_.remove(block);
     if (size.rounded == 0) return false;
     ledger_.remove_plain_block(size, placement_.common_idle());
-    if (!idle.empty()) pages_->on_idle(idle);
+    if (idle.empty() && size.rounded < kSparseSize) return true;
+    if (pages_->on_freed({block, size.rounded}, idle) || headroom_.offering()) [[unlikely]] {
+      review_headroom(/*may_release=*/false);
+    }
     return true;
   }
 
@@ -110,8 +114,8 @@ class PoolCore {
 
   // For the set of all pools.
 
-  /// The background thread's visit. Returns whether the pool has memory that may yet go back.
-  bool tend();
+  /// The background thread's visit. Returns how soon the next one is due.
+  Duration tend();
   /// The pool stays locked from one to the other.
   void before_fork() noexcept;
   void after_fork(bool in_child) noexcept;
@@ -138,6 +142,11 @@ class PoolCore {
   [[nodiscard]] std::vector<Segment> segments();
   std::size_t run_collector(Time time);
   std::size_t release_all();
+  /// Lets the headroom's precautions act, and has the warm path and the background thread follow.
+  void review_headroom(bool may_release) noexcept;
+  /// Precedes a placement outside the warm paths.
+  void check_headroom();
+  void look_at_headroom(Time time);
   /// Brings the ledger up to date with placement and the store.
   void balance();
   [[nodiscard]] Stats balanced_stats();
@@ -154,22 +163,30 @@ class PoolCore {
   }
 
   Lock lock_;
-  std::size_t plain_limit_ = 0;  // The largest block while the pool is plain, and otherwise 0.
+  std::size_t plain_limit_ = 0;  // The largest block of the plain warm path, or 0 if it is closed.
   bool unobserved_ = false;      // Nothing needs to hear of each block.
   Ledger ledger_;
   std::unique_ptr<Backend> backend_;
   DeviceTraits traits_;
   Config config_;
-  PageDriver* pages_;  // Null if the pool uses heaps.
+  PageDriver* pages_;     // Null if the pool uses heaps.
+  DemandPaging* paging_;  // Null unless it is the host's.
   Placement placement_;
   std::unique_ptr<Store> store_;
   StreamTable streams_;
   Gauge gauge_;
+  Headroom headroom_;
   Collector collector_;
   Callbacks callbacks_;
   std::vector<Witness*> witnesses_;
   Clock clock_;
   std::size_t announced_release_ = 0;  // The store's total, as of the last kReleased.
+  // For the background thread.
+  Duration look_interval_ = Duration::max();  // The one that it has been asked to keep.
+  Time next_collection_;
+  Time quiet_since_;
+  std::uint64_t operations_seen_ = 0;
+
   int captures_ = 0;
   int stream_calls_ = 0;   // Waits and commits that are under way outside the lock.
   int stream_waits_ = 0;   // Those of them that someone makes in order to get memory.

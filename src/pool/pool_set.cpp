@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdlib>
-#include <mutex>
+#include <memory>
 #include <system_error>
 #include <thread>
 
@@ -16,9 +16,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// The thread polls, because waking it would put a system call on the warm path.
-constexpr auto kIntervalWithCache = 250ms;
-constexpr auto kIntervalWithout = 500ms;
+constexpr Duration kLongestSleep = 2 * kTendInterval;
 
 constexpr auto kVisitorNap = 200us;
 /// How long exit waits for a visit to end. A callback may be stuck on the exiting thread's locks.
@@ -111,14 +109,29 @@ void PoolSet::start_tending() noexcept {
   pthread_sigmask(SIG_SETMASK, &former, nullptr);
 }
 
+void PoolSet::tend_now() noexcept {
+  start_tending();
+  {
+    const std::scoped_lock guard(alarm_.mutex);
+    alarm_.ringing = true;
+  }
+  alarm_.rung.notify_one();
+}
+
 void PoolSet::tend_forever() {
-  for (bool cache = true; !exiting_;) {
-    std::this_thread::sleep_for(cache ? kIntervalWithCache : kIntervalWithout);
-    cache = false;
+  for (Duration interval = kTendInterval; !exiting_;) {
+    sleep_for(interval);
+    interval = kLongestSleep;
     tending_ = true;
-    if (!exiting_) visit_each([&](PoolCore& pool) { cache = pool.tend() || cache; });
+    if (!exiting_) visit_each([&](PoolCore& pool) { interval = std::min(interval, pool.tend()); });
     tending_ = false;
   }
+}
+
+void PoolSet::sleep_for(Duration interval) {
+  std::unique_lock guard(alarm_.mutex);
+  alarm_.rung.wait_for(guard, interval, [&] { return alarm_.ringing; });
+  alarm_.ringing = false;
 }
 
 // The latest handler runs first, so this one comes before those of the drivers already in use.
@@ -134,9 +147,13 @@ void PoolSet::stop_tending() {
 void PoolSet::before_fork() {
   lock_.lock();
   for (const Member& member : members_) member.pool->before_fork();
+  alarm_.mutex.lock();
 }
 
 void PoolSet::after_fork(bool in_child) {
+  alarm_.mutex.unlock();
+  // The child's copy still lists the parent's thread as a waiter, and could never be destroyed.
+  if (in_child) std::construct_at(&alarm_.rung);
   for (Member& member : members_) {
     member.pool->after_fork(in_child);
     if (in_child) member.visitors = 0;

@@ -53,6 +53,7 @@ class PoolCore::Section {
   };
 
   void leave() noexcept {
+    pool_.review_headroom(/*may_release=*/true);
     pool_.balance();
     pool_.tell(&Witness::on_balanced, pool_.ledger_.stats(), pool_.gauge_);
     const std::size_t total = pool_.store_->released();

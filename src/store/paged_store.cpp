@@ -130,9 +130,7 @@ PagedStore::Site PagedStore::reserve_site(Placement::Need need) {
   if (tier == Tier::kSlab && !first) return {};
 
   const std::size_t least = round_up(need.size, traits_.page_size);
-  const std::size_t usual =
-      round_up(traits_.reservation / (tier >= Tier::kLarge ? 1 : kSmallReservationDivisor),
-               traits_.page_size);
+  const std::size_t usual = usual_reservation(tier);
   // Allocate the records first: once the addresses are reserved, nothing may throw.
   extents_.make_room(1);
   std::map<Address, Reservation> record = {{0, {}}};
@@ -147,6 +145,31 @@ PagedStore::Site PagedStore::reserve_site(Placement::Need need) {
   node.mapped() = {.size = size, .arena = need.arena, .kept = first && size <= usual};
   reservations_.insert(std::move(node));
   return site_around(need.arena->add({begin, size}, ExtentState::kVacant), need.size);
+}
+
+std::size_t PagedStore::usual_reservation(Tier tier) const {
+  const std::size_t divisor = tier >= Tier::kLarge ? 1 : kSmallReservationDivisor;
+  return round_up(driver_.page_traits().reservation / divisor, traits_.page_size);
+}
+
+void PagedStore::shrink_oversized(Arena& arena) {
+  std::size_t least = usual_reservation(arena.tier());
+  if (arena.tier() == Tier::kSlab) {
+    least = std::max(least, round_up(placement_.slabs().span(), traits_.page_size));
+  }
+  std::vector<ExtentId> ends;
+  arena.vacant_extents().each(0, [&](ExtentId id) {
+    if (extents_[id].after == kNoExtent) ends.push_back(id);
+    return true;
+  });
+  for (const ExtentId id : ends) {
+    const Address vacant = extents_[id].range.begin;
+    auto& [begin, reservation] = *std::prev(reservations_.upper_bound(vacant));
+    const std::size_t size = std::max(least, vacant - begin + traits_.page_size);
+    if (size >= reservation.size || !driver_.shrink({begin, reservation.size}, size)) continue;
+    reservation.size = size;
+    arena.shorten(id, begin + size - vacant);
+  }
 }
 
 void PagedStore::unreserve_vacant(Arena& arena) {
@@ -266,7 +289,10 @@ std::size_t PagedStore::release(const Idle& idle, std::size_t wanted) {
 }
 
 void PagedStore::tidy() {
-  for (const auto& arena : placement_.arenas()) unreserve_vacant(*arena);
+  for (const auto& arena : placement_.arenas()) {
+    unreserve_vacant(*arena);
+    shrink_oversized(*arena);
+  }
 }
 
 void PagedStore::before_fork() {

@@ -42,7 +42,10 @@ class PagedStore final : public Store {
   [[nodiscard]] Site site_around(ExtentId vacant, std::size_t size) const;
   [[nodiscard]] Site cheapest_site(Placement::Need need) const;
   Site reserve_site(Placement::Need need);
+  [[nodiscard]] std::size_t usual_reservation(Tier tier) const;
   void unreserve_vacant(Arena& arena);
+  /// Gives back the vacant ends of reservations from before addresses were capped.
+  void shrink_oversized(Arena& arena);
 
   [[nodiscard]] bool moves_are_cheap() const;
   [[nodiscard]] std::size_t growth_before_moving(const Room& room) const;

@@ -1,6 +1,7 @@
 #include "backend/host/linux_budget.hpp"
 
 #include <gtest/gtest.h>
+#include <sys/resource.h>
 
 #include <cstdlib>
 #include <filesystem>
@@ -9,6 +10,7 @@
 
 #include "backend/host/host_backend.hpp"
 #include "base/text.hpp"
+#include "support/process.hpp"
 
 namespace lowtide::host {
 namespace {
@@ -83,10 +85,12 @@ class BudgetTest : public testing::Test {
   }
 
   static std::string summary(const Budget& budget) {
+    const std::size_t dies_at = budget.ceiling + budget.margin;
     return concat(budget.used / kMiB, " of ", budget.capacity / kMiB,
-                  budget.ceiling == SIZE_MAX ? "" : concat(", dies at ", budget.ceiling / kMiB));
+                  budget.ceiling == SIZE_MAX ? "" : concat(", dies at ", dies_at / kMiB));
   }
   [[nodiscard]] std::string read() const { return summary(LinuxBudget(root_).read()); }
+  [[nodiscard]] Budget reading() const { return LinuxBudget(root_).read(); }
   [[nodiscard]] const std::string& root() const { return root_; }
 
  private:
@@ -162,6 +166,99 @@ TEST_F(BudgetTest, Version1BindMountedAsInDocker) {
   EXPECT_EQ(read(), "100 of 700, dies at 700");
   hybrid("/pod/jo");
   EXPECT_EQ(read(), "3000 of 16000");
+}
+
+TEST_F(BudgetTest, Version1KernelCachesAreNotUse) {
+  hybrid();
+  version1("pod/job", {.limit = 1024, .charged = 900}, concat("total_rss ", 200 * kMiB, '\n'));
+  write_mib("memory/pod/job/memory.kmem.usage_in_bytes", 700);
+  EXPECT_EQ(read(), "200 of 1024, dies at 1024");
+  // The group cannot have more of them than the machine has.
+  write("proc/meminfo", "MemTotal: 16000000 kB\nSwapFree: 0 kB\nSReclaimable: 102400 kB\n");
+  EXPECT_EQ(read(), "800 of 1024, dies at 1024");
+}
+
+TEST_F(BudgetTest, WithoutStatisticsAllThatIsChargedIsPressureButNoCauseToRefuse) {
+  hybrid();
+  version1("pod/job", {.limit = 1024, .charged = 990});
+  std::filesystem::remove(root() + "/sys/fs/cgroup/memory/pod/job/memory.stat");
+  EXPECT_EQ(read(), "990 of 1024");
+  EXPECT_EQ(reading().headroom, 34 * kMiB);
+}
+
+TEST_F(BudgetTest, OfferedPagesOnTheFileListsAndLockedFilesAreUse) {
+  version2("pod/job", {.limit = 256, .charged = 200});
+  const auto stat = [&](std::size_t file, std::size_t listed) {
+    write("sys/fs/cgroup/pod/job/memory.stat",
+          concat("file ", file * kMiB, "\nactive_file 0\ninactive_file ", listed * kMiB, '\n'));
+  };
+  stat(20, 199);
+  EXPECT_EQ(read(), "180 of 256, dies at 256");
+  stat(120, 20);
+  EXPECT_EQ(read(), "180 of 256, dies at 256");
+
+  version2("pod/job", {});
+  write("proc/meminfo",
+        "MemTotal: 1024000 kB\nMemAvailable: 921600 kB\nCached: 204800 kB\nShmem: 102400 kB\n"
+        "Active(file): 102400 kB\nInactive(file): 512000 kB\n");
+  EXPECT_EQ(read(), "600 of 1000");
+}
+
+TEST_F(BudgetTest, MemoryHighAndAFullMachineStrainButRefuseNothing) {
+  version2("pod/job", {.charged = 1200});
+  write_mib("pod/job/memory.high", 1024);
+  EXPECT_EQ(read(), "3000 of 16000");
+  EXPECT_LT(reading().strained_above, reading().used - 176 * kMiB);
+  EXPECT_EQ(reading().headroom, 0U);
+
+  write("sys/fs/cgroup/pod/job/memory.high", "max\n");
+  version2("pod/job", {.limit = 8000, .charged = 1200});
+  EXPECT_GT(reading().strained_above, 8000 * kMiB);
+  write("proc/meminfo", "MemTotal: 16000000 kB\nMemAvailable: 102400 kB\nSwapFree: 0 kB\n");
+  EXPECT_EQ(read(), "1200 of 8000, dies at 8000");
+  EXPECT_LT(reading().strained_above, reading().used);
+  EXPECT_EQ(reading().headroom, 100 * kMiB);
+}
+
+TEST_F(BudgetTest, TheMarginFollowsItsCausesAndStaysWithinItsPromise) {
+  write("proc/meminfo", "MemTotal: 1000000000 kB\nSwapFree: 0 kB\n");
+  const auto margin = [&](std::size_t limit, std::size_t used, std::size_t code, std::size_t slab) {
+    version2("pod/job", {.limit = limit, .charged = used + code + slab});
+    write("sys/fs/cgroup/pod/job/memory.stat",
+          concat("active_file 0\ninactive_file ", code * kMiB, "\nfile_mapped ", code * kMiB,
+                 "\nslab_reclaimable ", slab * kMiB, '\n'));
+    return reading().margin / kMiB;
+  };
+  constexpr std::size_t kLarge = 512 * 1024;
+  EXPECT_EQ(margin(kLarge, kLarge, 0, 0), 16U);
+  EXPECT_EQ(margin(kLarge, kLarge, 100, 0), 100U);
+  EXPECT_EQ(margin(kLarge, kLarge, 5000, 0), 256U);
+  EXPECT_EQ(margin(kLarge, kLarge, 0, 400), 116U);
+  EXPECT_EQ(margin(kLarge, kLarge / 2, 0, 0), 16U + 512U);
+  for (std::size_t limit = 32; limit <= kLarge; limit *= 2) {
+    const std::size_t most = std::min(std::max<std::size_t>(limit / 50, 32), limit / 4);
+    EXPECT_LT(margin(limit, 0, limit / 2, limit / 2), most) << limit;
+  }
+}
+
+TEST_F(BudgetTest, FindsTheGroupOnceDescriptorsReturn) {
+  version2("pod", {.limit = 500, .charged = 100});
+  EXPECT_TRUE(test::in_child([&] {
+    rlimit limit{};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    const rlimit none{0, limit.rlim_max};
+    setrlimit(RLIMIT_NOFILE, &none);
+    const LinuxBudget budget(root());
+    const Budget without = budget.read();
+    const auto system = native_system();
+    const SystemFacts cautious = system->facts();
+    setrlimit(RLIMIT_NOFILE, &limit);
+    EXPECT_TRUE(without.unreadable);
+    EXPECT_FALSE(cautious.can_move);
+    EXPECT_EQ(summary(budget.read()), "100 of 500, dies at 500");
+    EXPECT_EQ(system->facts().huge_page, native_system()->facts().huge_page);
+    EXPECT_EQ(system->facts().can_move, native_system()->facts().can_move);
+  }));
 }
 
 TEST_F(BudgetTest, Namespaces) {

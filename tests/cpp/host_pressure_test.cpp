@@ -57,15 +57,17 @@ class Container : public testing::Test {
 };
 
 TEST_F(Container, BlocksPileUpToAnErrorThatIsNeitherEarlyNorLate) {
+  constexpr std::size_t kSibling = 180 * kMiB;  // That leaves the pool half, and the margin.
   std::vector<Buffer> pile;
   for (int count = 0; count < 10; ++count) {
-    charge(kLimit / 2);
-    pile.emplace_back(*pool, 20 * kMiB);
+    charge(kSibling);
+    pile.push_back(touched(*pool, 20 * kMiB));
   }
-  charge(kLimit / 2);
-  EXPECT_TRUE(mentions(refusal(*pool, 20 * kMiB),
-                       {"cpu is out of memory.", "400.00 MiB (the memory limit of cgroup /pod)",
-                        "200.00 MiB is in use outside"}));
+  charge(kSibling);
+  EXPECT_TRUE(
+      mentions(refusal(*pool, 20 * kMiB),
+               {"cpu is out of memory.", "400.00 MiB (the memory limit of cgroup /pod)",
+                "less a margin of 16.", "180.00 MiB is in use outside", "high_watermark=off"}));
   charge(0);
   EXPECT_EQ(refusal(*pool, 20 * kMiB), "");
 }
@@ -98,7 +100,7 @@ TEST_F(Container, CacheThatIsNotInMemoryDoesNotPassForRoom) {
   leave_untouched_cache();
   EXPECT_TRUE(mentions(refusal(*pool, 350 * kMiB), {"400.00 MiB"}));
   leave_untouched_cache();
-  EXPECT_EQ(refusal(*pool, 300 * kMiB), "");
+  EXPECT_EQ(refusal(*pool, 280 * kMiB), "");
 }
 
 TEST_F(Container, IdleCacheGivesWayToABusyNeighbour) {

@@ -209,6 +209,43 @@ TEST(CappedAddresses, AGrowingBufferLeavesThemToTheRestOfTheProcess) {
   }));
 }
 
+TEST(CappedAddresses, ACapThatComesLateLeavesTheCacheNoAddresses) {
+  for (const std::size_t first : {kKiB, 8 * kMiB}) {
+    EXPECT_TRUE(in_child([&] {
+      Pool pool;
+      const Buffer kept = touched(pool, first, 7);
+      cap(RLIMIT_AS, "VmSize", 600 * kMiB);
+      for (std::size_t size = 100 * kMiB; size <= 500 * kMiB; size += 20 * kMiB) {
+        stamp(range_of(Buffer(pool, size)), 1, 16 * kMiB);
+      }
+      EXPECT_NE(mmap(nullptr, 500 * kMiB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
+                MAP_FAILED);
+      EXPECT_TRUE(has_stamp(range_of(kept), 7));
+    }));
+  }
+}
+
+TEST(CappedAddresses, ReservationsFromBeforeTheCapShrinkAndStillServe) {
+  EXPECT_TRUE(in_child([] {
+    const std::size_t start = proc_bytes("/proc/self/status", "VmSize");
+    Pool pool(std::make_unique<PoolCore>(std::make_unique<host::HostBackend>(), Settings{},
+                                         [] { return Time{}; }));
+    std::vector<Buffer> blocks;
+    const auto add = [&](int count) {
+      for (int i = 0; i < count; ++i) blocks.push_back(touched(pool, kKiB, 7));
+      for (const std::size_t size : {64 * kKiB, 40 * kMiB})
+        blocks.push_back(touched(pool, size, 7));
+    };
+    add(8000);
+    cap(RLIMIT_AS, "VmSize", 512 * kMiB);
+    static_cast<void>(pool.usage());
+    pool.empty_cache();
+    EXPECT_LT(proc_bytes("/proc/self/status", "VmSize") - start, kGiB);
+    add(8000);
+    for (const Buffer& block : blocks) ASSERT_TRUE(has_stamp(range_of(block), 7));
+  }));
+}
+
 TEST(CappedAddresses, TinyBlocksBeyondTheSlabsStillHit) {
   auto facts = native_facts();
   facts.addresses_capped = true;
@@ -255,6 +292,19 @@ TEST(StrictOvercommit, TheKernelsOwnRefusalIsOutOfMemory) {
     stamp(range_of(fits), 1, 16 * kMiB);
     for (const Buffer& page : kept) EXPECT_TRUE(has_stamp(range_of(page), 7, kPageSize));
   }));
+}
+
+// StrictSystem fails the test if a writable mapping goes over another.
+TEST(StrictOvercommit, NoFreeOrZeroingMapsOverPages) {
+  auto facts = native_facts();
+  facts.writable_capped = true;
+  TestPool pool(facts);
+  warm_cache(pool, 16 * kMiB);
+  const Growth growth;
+  const Buffer zeroed(pool, 16 * kMiB, {.zeroed = true});
+  stamp(range_of(zeroed), 0, kPageSize);
+  EXPECT_LE(growth.bytes(), kNoise);
+  EXPECT_TRUE(is_zero(range_of(zeroed)));
 }
 
 TEST(StrictOvercommit, ARefusedMoveLeavesNoHole) {

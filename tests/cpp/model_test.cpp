@@ -17,20 +17,25 @@ struct Machine {
   const char* name;
   void (*adjust)(SystemFacts&);
   std::size_t refused_percent;
+  std::size_t headroom = kUnbounded;
 };
 
 class Program {
  public:
   Program(const Machine& machine, unsigned seed)
       : random_(seed),
-        pool_(facts_of(machine)),
+        pool_(facts_of(machine), {},
+              [machine] { return Budget{.capacity = kTiB, .headroom = machine.headroom}; }),
         moves_may_fail_(machine.refused_percent > 0 || !facts_of(machine).can_move) {
+    pool_.system().reclaim_at_once();
     // The calls depend on the kernel, so they draw from a generator of their own.
     pool_.system().refuse(
         [&, dice = std::mt19937(seed), undoing = false](Call call, Range) mutable {
           // With both ways to undo the wiping refused, the pool can only end the process.
           const bool last_chance = std::exchange(undoing, call == Call::kKeepOnFork);
           if (call == Call::kReplace && last_chance) return false;
+          // The shadow would take the discard that follows for a release.
+          if (call == Call::kFreeLazily) return false;
           return dice() % 100 < machine.refused_percent;
         });
   }
@@ -230,6 +235,9 @@ constexpr std::array kMachines = {
     Machine{"NoHugePages", [](SystemFacts& facts) { facts.huge_page = 0; }, 10},
     Machine{"FewMappings", [](SystemFacts& facts) { facts.max_mappings = 120; }, 10},
     Machine{"CappedAddresses", [](SystemFacts& facts) { facts.addresses_capped = true; }, 10},
+    Machine{"ShortOfRoom", [](SystemFacts& facts) { facts.can_free_lazily = true; }, 0, 0},
+    Machine{"ShortOfRoomAndFailing", [](SystemFacts& facts) { facts.can_free_lazily = true; }, 10,
+            0},
     Machine{"LargeBasePages",
             [](SystemFacts& facts) {
               facts.base_page = 64 * kKiB;

@@ -74,6 +74,8 @@ class DarwinSystem final : public System {
       case Advice::kKeepOnFork:
         return true;
       case Advice::kHugePages:
+      case Advice::kSplit:
+      case Advice::kFreeLazily:
       case Advice::kWipeOnFork:  // VM_INHERIT_NONE would leave holes for the child's malloc.
         return false;
     }
@@ -82,14 +84,18 @@ class DarwinSystem final : public System {
 
   bool move(Range /*from*/, Address /*to*/) override { return false; }
 
-  // A compressed page still counts in the footprint.
   std::size_t resident(Range range) override {
+    ++calls_;
+    return written(range, false).value_or(0);
+  }
+
+  // A compressed page still counts in the footprint, and so does one that was only read.
+  std::optional<std::size_t> written(Range range, bool /*shared*/) override {
     std::size_t bytes = 0;
     std::array<char, 512> states{};
     while (!range.empty()) {
       const Range part = range.first(std::min(range.size, states.size() * vm_page_size));
-      ++calls_;
-      if (mincore(to_pointer(part.begin), part.size, states.data()) != 0) return 0;
+      if (mincore(to_pointer(part.begin), part.size, states.data()) != 0) return {};
       for (std::size_t i = 0; i < part.size / vm_page_size; ++i) {
         if ((states[i] & (MINCORE_INCORE | MINCORE_PAGED_OUT)) != 0) bytes += vm_page_size;
       }

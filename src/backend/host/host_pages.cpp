@@ -20,38 +20,35 @@ constexpr std::size_t kMappingShareDivisor = 4;
 /// A page that is sparse this many times stays on base pages, so warm frees make no system call.
 constexpr std::uint8_t kLooks = 2;
 
-/// Below this, clearing a block is quicker than replacing its memory, and touches little.
-constexpr std::size_t kLazyZeroSize = kMiB;
-
 void clear(Range range) { std::memset(to_pointer(range.begin), 0, range.size); }
 
 }  // namespace
 
-HostPages::HostPages(System& system) : system_(system), facts_(system.facts()), density_(system) {}
+HostPages::HostPages(System& system)
+    : system_(system), residency_(system, maps_), density_(system) {}
 
-void HostPages::set_huge_pages(HugePages mode) {
+HugePages HostPages::huge_pages() const {
   // With 16 or 64 KiB base pages, a huge page is 32 or 512 MiB: too coarse to be lean.
-  huge_pages_ = facts_.huge_page == kPageSize ? mode : HugePages::kNever;
+  const bool usable = facts().huge_page == kPageSize && !residency_.avoids_huge_pages();
+  return usable ? huge_pages_ : HugePages::kNever;
 }
 
 PageTraits HostPages::page_traits() const {
   constexpr auto kFault = 200us;
   return {.page_size = kPageSize,
-          .reservation = facts_.addresses_capped ? kCappedReservation : kReservation,
+          .reservation = facts().addresses_capped ? kCappedReservation : kReservation,
           .back_cost = kFault,
           .move_cost = 10us};
 }
 
 Address HostPages::reserve(std::size_t size) {
-  const std::size_t padded = size + kPageSize - facts_.base_page;
+  const std::size_t padded = size + kPageSize - facts().base_page;
   const Range raw{system_.reserve(padded), padded};
+  residency_.refresh_facts();  // A refusal may be the first sign of a new limit.
   if (raw.begin == 0) return 0;
   const Range range{round_up(raw.begin, kPageSize), size};
   try {
-    const auto next = std::ranges::find_if(
-        maps_, [&](const PageMap& map) { return map.range().begin > range.begin; });
-    recent_ = {};
-    maps_.emplace(next, range);
+    maps_.add(range);
   } catch (const std::bad_alloc&) {
     system_.unreserve(raw);
     return 0;
@@ -66,33 +63,39 @@ Address HostPages::reserve(std::size_t size) {
 void HostPages::unreserve(Range reservation) {
   density_.forget(reservation);
   for (Address page = reservation.begin; checked() && page < reservation.end(); page += kPageSize) {
-    if (map_of(page).state(page).backed) poison_.allow({page, kPageSize});
+    if (maps_.of(page).state(page).backed) poison_.allow({page, kPageSize});
   }
   if (!system_.unreserve(reservation)) system_.advise(reservation, Advice::kDiscard);
-  recent_ = {};
-  std::erase_if(maps_, [&](const PageMap& map) { return map.range() == reservation; });
+  maps_.remove(reservation);
+}
+
+bool HostPages::shrink(Range reservation, std::size_t size) {
+  if (!system_.unreserve(reservation.after(size))) return false;
+  maps_.of(reservation.begin).shrink(size);
+  return true;
 }
 
 bool HostPages::back(Range pages) {
-  PageMap& map = map_of(pages.begin);
+  PageMap& map = maps_.of(pages.begin);
   map.cut(pages);
   if (!system_.commit(pages)) {
     close(map, pages);  // The call may have got partway.
     return false;
   }
-  prepare(map, pages, huge_pages_ == HugePages::kAuto ? density_.huge_part(pages) : Range{});
+  prepare(map, pages, huge_pages() == HugePages::kAuto ? density_.huge_part(pages) : Range{});
   poison_.forbid(pages);
+  if (facts().writable_capped) residency_.refresh_facts();
   return true;
 }
 
 void HostPages::prepare(PageMap& map, Range pages, Range huge) {
-  if (huge_pages_ == HugePages::kAlways) huge = pages;
+  if (huge_pages() == HugePages::kAlways) huge = pages;
   // Advice that changes from page to page costs mappings, so a crowded pool gives one kind.
-  if (huge_pages_ == HugePages::kNever || (huge != pages && crowded())) huge = {};
+  if (huge_pages() == HugePages::kNever || (huge != pages && crowded())) huge = {};
   const Range base = pages.first(pages.size - huge.size);
-  const std::uint8_t looks = huge_pages_ == HugePages::kAuto ? kLooks : 0;
+  const std::uint8_t looks = huge_pages() == HugePages::kAuto ? kLooks : 0;
   map.set(base, {.backed = true, .looks = looks});
-  if (!base.empty() && facts_.huge_page != 0) system_.advise(base, Advice::kBasePages);
+  if (!base.empty() && facts().huge_page != 0) system_.advise(base, Advice::kBasePages);
   if (huge.empty()) return;
   map.set(huge, {.backed = true, .huge = true});
   map.cut(huge);
@@ -100,7 +103,7 @@ void HostPages::prepare(PageMap& map, Range pages, Range huge) {
 }
 
 std::size_t HostPages::release(Range pages) {
-  PageMap& map = map_of(pages.begin);
+  PageMap& map = maps_.of(pages.begin);
   density_.forget(pages);
   // Closing pages can split a mapping; emptying them never does, but keeps their commit charge.
   // Closing also merges what lies between its two ends, which is how a crowded pool recovers.
@@ -120,9 +123,9 @@ bool HostPages::close(PageMap& map, Range pages) {
 }
 
 std::size_t HostPages::move(Range pages, Address to) {
-  if (!facts_.can_move) return 0;
-  PageMap& source = map_of(pages.begin);
-  PageMap& target = map_of(to);
+  if (!facts().can_move) return 0;
+  PageMap& source = maps_.of(pages.begin);
+  PageMap& target = maps_.of(to);
   std::size_t moved = 0;
   // One mapping a call, which is all that kernels before 6.17 accept.
   while (moved < pages.size && !crowded()) {
@@ -145,16 +148,20 @@ std::size_t HostPages::move(Range pages, Address to) {
   return moved;
 }
 
-void HostPages::on_idle(Range pages) noexcept {
-  PageMap& map = map_of(pages.begin);
-  if (map.unsettled(pages)) [[unlikely]] {
-    settle(map, pages);
+bool HostPages::on_freed(Range block, Range idle) noexcept {
+  const bool sparse = residency_.remove_sparse(block);
+  if (idle.empty()) return sparse;
+  PageMap& map = maps_.of(idle.begin);
+  if (map.due_when_idle(idle)) [[unlikely]] {
+    return renew_idle(map, idle) || sparse;
   }
+  return sparse;
 }
 
 // An idle page's contents do not matter, so it needs no copy: a fresh page takes its place, and
 // the next write faults that in. That serves to end sharing, and to go from base to huge pages.
-[[gnu::noinline]] void HostPages::settle(PageMap& map, Range pages) {
+[[gnu::noinline]] bool HostPages::renew_idle(PageMap& map, Range pages) {
+  const std::size_t drift = residency_.drift();
   Range run;
   bool run_is_huge = false;
   const auto renew_run = [&] {
@@ -164,12 +171,14 @@ void HostPages::on_idle(Range pages) noexcept {
   };
   for (Address page = pages.begin; page < pages.end(); page += kPageSize) {
     PageState state = map.state(page);
-    const bool promote = state.looks > 0 && !crowded() && density_.is_dense(page);
+    const bool promote = state.looks > 0 && huge_pages() != HugePages::kNever && !crowded() &&
+                         density_.is_dense(page);
     if (!promote && !state.shared) {
       if (state.looks > 0) --state.looks;
       map.set({page, kPageSize}, state);
       continue;
     }
+    if (state.shared) residency_.on_unshared(kPageSize);
     const bool huge = promote || state.huge;
     if (page != run.end() || huge != run_is_huge) {
       renew_run();
@@ -179,18 +188,26 @@ void HostPages::on_idle(Range pages) noexcept {
     run.size += kPageSize;
   }
   renew_run();
+  return residency_.drift() != drift;
 }
 
 bool HostPages::renew(PageMap& map, Range pages, Range huge) {
   density_.forget(pages);
-  // Replacing also frees the page tables of base pages, which would block a huge page.
-  if (!crowded() && system_.replace(pages, Access::kReadWrite)) {
+  // Replacing also frees the page tables of base pages, which would block a huge page. Under a cap
+  // it can fail with the pages unmapped, and no way to map them again.
+  residency_.refresh_facts();
+  if (!crowded() && !facts().writable_capped && system_.replace(pages, Access::kReadWrite)) {
     map.join(pages);
     prepare(map, pages, huge);
     return true;
   }
   if (!system_.advise(pages, Advice::kDiscard)) return false;
-  map.set(pages, {.backed = true});
+  if (crowded()) {
+    map.set(pages, {.backed = true});
+  } else {
+    map.cut(pages);
+    prepare(map, pages, huge);
+  }
   return true;
 }
 
@@ -201,12 +218,13 @@ void HostPages::mark(Range block, std::size_t usable) noexcept {
 
 void HostPages::zero(Range block) {
   poison_.allow(block);
-  const Range lazy = block.inner(facts_.base_page);
-  if (block.size < kLazyZeroSize) {
+  const Range lazy = block.inner(facts().base_page);
+  // Clearing a small block is quicker than replacing its memory, and touches little.
+  if (block.size < kSparseSize) {
     clear(block);
     return;
   }
-  PageMap& map = map_of(block.begin);
+  PageMap& map = maps_.of(block.begin);
   const Range whole = block.inner(kPageSize);
   const auto discard = [&](Range part) {
     if (part.empty()) return;
@@ -215,12 +233,8 @@ void HostPages::zero(Range block) {
       return;
     }
     // That split any huge page here, so have the page looked at again.
-    const Range pages = part.outer(kPageSize);
-    for (Address page = pages.begin; page < pages.end(); page += kPageSize) {
-      PageState state = map.state(page);
-      if (huge_pages_ != HugePages::kNever) state.looks = kLooks;
-      map.set({page, kPageSize}, state);
-    }
+    if (huge_pages() == HugePages::kNever) return;
+    map.update(part.outer(kPageSize), [](Address, PageState& state) { state.looks = kLooks; });
   };
   if (!whole.empty() && renew(map, whole, {})) {
     discard(Range::between(lazy.begin, whole.begin));
@@ -230,6 +244,7 @@ void HostPages::zero(Range block) {
   }
   clear(Range::between(block.begin, lazy.begin));
   clear(Range::between(lazy.end(), block.end()));
+  residency_.add_sparse(block, lazy);
 }
 
 // A child that inherited the cache would make the parent copy it, base page by base page. Wiping
@@ -237,7 +252,7 @@ void HostPages::zero(Range block) {
 bool HostPages::before_fork(std::span<const Range> idle) {
   for (std::size_t done = 0; done < idle.size(); ++done) {
     const bool tried = !crowded();
-    if (tried) map_of(idle[done].begin).cut(idle[done]);
+    if (tried) maps_.of(idle[done].begin).cut(idle[done]);
     if (tried && system_.advise(idle[done], Advice::kWipeOnFork)) continue;
     // A call that failed may still have got partway.
     for (const Range pages : idle.first(tried ? done + 1 : done)) keep_on_fork(pages);
@@ -248,15 +263,11 @@ bool HostPages::before_fork(std::span<const Range> idle) {
 
 void HostPages::after_fork(std::span<const Range> idle) {
   const auto mark = [](PageMap& map, Range pages, bool shared) {
-    for (Address page = pages.begin; page < pages.end(); page += kPageSize) {
-      PageState state = map.state(page);
-      state.shared = shared;
-      if (state.backed) map.set({page, kPageSize}, state);
-    }
+    map.update(pages, [&](Address, PageState& state) { state.shared = shared; });
   };
-  for (PageMap& map : maps_) mark(map, map.range(), true);
+  for (PageMap& map : maps_) mark(map, map.used_range(), true);
   for (const Range pages : idle) {
-    mark(map_of(pages.begin), pages, false);
+    mark(maps_.of(pages.begin), pages, false);
     keep_on_fork(pages);
   }
 }
@@ -265,25 +276,14 @@ void HostPages::keep_on_fork(Range pages) {
   if (system_.advise(pages, Advice::kKeepOnFork)) return;
   // Left as they are, these pages would give the next child zeros in place of a live block.
   if (!system_.replace(pages, Access::kReadWrite)) fatal("cannot undo MADV_WIPEONFORK");
-  PageMap& map = map_of(pages.begin);
+  PageMap& map = maps_.of(pages.begin);
   density_.forget(pages);
   map.join(pages);
   prepare(map, pages, {});
 }
 
-PageMap& HostPages::map_of(Address address) {
-  PageMap*& map = recent_[address / (4 * kGiB) % recent_.size()];
-  if (map == nullptr || !map->range().contains(address)) [[unlikely]] {
-    map = &*std::ranges::partition_point(
-        maps_, [&](const PageMap& each) { return each.range().end() <= address; });
-  }
-  return *map;
-}
-
 bool HostPages::crowded(std::size_t merged) const {
-  std::size_t mappings = 0;
-  for (const PageMap& map : maps_) mappings += 1 + map.seams();
-  return mappings - merged >= facts_.max_mappings / kMappingShareDivisor;
+  return maps_.total(&PageMap::mappings) - merged >= facts().max_mappings / kMappingShareDivisor;
 }
 
 }  // namespace lowtide::host

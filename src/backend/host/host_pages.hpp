@@ -1,12 +1,10 @@
 #pragma once
 
-#include <array>
-#include <vector>
-
 #include "backend/backend.hpp"
 #include "backend/host/density.hpp"
-#include "backend/host/page_map.hpp"
+#include "backend/host/page_maps.hpp"
 #include "backend/host/poison.hpp"
+#include "backend/host/residency.hpp"
 #include "backend/host/system.hpp"
 
 namespace lowtide::host {
@@ -16,7 +14,7 @@ class HostPages final : public PageDriver {
  public:
   explicit HostPages(System& system);
 
-  void set_huge_pages(HugePages mode);
+  void set_huge_pages(HugePages mode) { huge_pages_ = mode; }
 
   [[nodiscard]] PageTraits page_traits() const override;
   Address reserve(std::size_t size) override;
@@ -24,8 +22,9 @@ class HostPages final : public PageDriver {
   bool back(Range pages) override;
   std::size_t release(Range pages) override;
   std::size_t move(Range pages, Address to) override;
-  void on_idle(Range pages) noexcept override;
-  std::size_t untouched(Range pages) override { return pages.size - system_.resident(pages); }
+  bool shrink(Range reservation, std::size_t size) override;
+  DemandPaging* demand_paging() override { return &residency_; }
+  bool on_freed(Range block, Range idle) noexcept override;
   [[nodiscard]] bool checked() const override { return poison_.active(); }
   void mark(Range block, std::size_t usable) noexcept override;
   void zero(Range block) override;
@@ -33,7 +32,9 @@ class HostPages final : public PageDriver {
   void after_fork(std::span<const Range> idle) override;
 
  private:
-  PageMap& map_of(Address address);
+  [[nodiscard]] const SystemFacts& facts() const { return residency_.facts(); }
+  /// The setting, as far as the system allows.
+  [[nodiscard]] HugePages huge_pages() const;
   /// Whether the pool has its share of the process's mappings, and must split no more, even
   /// with `merged` seams fewer.
   [[nodiscard]] bool crowded(std::size_t merged = 0) const;
@@ -43,16 +44,16 @@ class HostPages final : public PageDriver {
   /// Replaces pages with untouched ones.
   bool renew(PageMap& map, Range pages, Range huge);
   bool close(PageMap& map, Range pages);
-  void settle(PageMap& map, Range pages);
+  /// Returns whether any of the pages was shared.
+  bool renew_idle(PageMap& map, Range pages);
   void keep_on_fork(Range pages);
 
   System& system_;
-  SystemFacts facts_;
+  PageMaps maps_;
+  Residency residency_;
   HugePages huge_pages_ = HugePages::kNever;
   Density density_;
   Poison poison_;  // Backed pages are poisoned outside live blocks, and vacant ones never.
-  std::vector<PageMap> maps_;          // By address.
-  std::array<PageMap*, 32> recent_{};  // Spares a warm free the search.
 };
 
 }  // namespace lowtide::host

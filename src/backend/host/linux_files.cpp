@@ -27,6 +27,8 @@ std::optional<std::size_t> parse_number(std::string_view text) {
 
 std::string read_file(const std::string& path) {
   const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM))
+    throw CannotReadNow(path);
   if (file < 0) return {};
   std::string text;
   std::array<char, 4 * kKiB> chunk;

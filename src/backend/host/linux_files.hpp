@@ -3,12 +3,20 @@
 
 #include <cstddef>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 
 namespace lowtide::host {
 
+/// The process is out of descriptors or memory, which says nothing about the file.
+class CannotReadNow : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
 /// Opens the file anew each time, so that no fork or close-all can leave a stale descriptor.
+/// Throws CannotReadNow.
 std::string read_file(const std::string& path);
 
 /// A file that holds one number. Nothing for "max".

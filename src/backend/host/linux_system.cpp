@@ -1,83 +1,56 @@
-#include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <fstream>
-#include <string>
 
+#include "backend/host/linux_facts.hpp"
+#include "backend/host/linux_files.hpp"
+#include "backend/host/linux_mappings.hpp"
 #include "backend/host/system.hpp"
 #include "base/check.hpp"
 
 namespace lowtide::host {
 namespace {
 
-// Flags that older C libraries do not name.
-constexpr int kMremapDontUnmap = 4;           // Linux 5.7
-constexpr int kMapFixedNoReplace = 0x100000;  // Linux 4.17
+/// A huge page's worth of base pages, for the buffers that ask about them.
+constexpr std::size_t kPagesPerCall = 512;
 
-constexpr std::size_t kDefaultMaxMappings = 65530;
-
-void* map(Range range, int protection, int flags) {
-  return mmap(to_pointer(range.begin), range.size, protection, MAP_PRIVATE | MAP_ANONYMOUS | flags,
-              -1, 0);
+std::optional<std::size_t> resident_pages(Range range, std::size_t page) {
+  std::size_t pages = 0;
+  std::array<unsigned char, kPagesPerCall> states{};
+  while (!range.empty()) {
+    const Range part = range.first(std::min(range.size, states.size() * page));
+    if (mincore(to_pointer(part.begin), part.size, states.data()) != 0) return {};
+    for (std::size_t i = 0; i < part.size / page; ++i) pages += states[i] & 1U;
+    range = range.after(part.size);
+  }
+  return pages;
 }
 
-bool remap(Range from, Address to) {
-  return mremap(to_pointer(from.begin), from.size, from.size,
-                MREMAP_MAYMOVE | MREMAP_FIXED | kMremapDontUnmap, to_pointer(to)) != MAP_FAILED;
-}
+/// A page that was only read maps the kernel's one page of zeros. mincore takes that for memory,
+/// while the page map shows that it is not the process's alone.
+std::optional<std::size_t> written_pages(Range range, std::size_t page, bool shared) {
+  constexpr std::uint64_t kPresent = std::uint64_t{1} << 63;
+  constexpr std::uint64_t kSwapped = std::uint64_t{1} << 62;
+  constexpr std::uint64_t kExclusive = std::uint64_t{1} << 56;
+  const std::uint64_t wanted = kSwapped | (shared ? kPresent : kExclusive);
 
-std::size_t read_number(const char* path, std::size_t fallback) {
-  std::size_t number = 0;
-  return std::ifstream(path) >> number ? number : fallback;
-}
-
-std::size_t huge_page_size() {
-  std::string modes;
-  std::getline(std::ifstream("/sys/kernel/mm/transparent_hugepage/enabled"), modes);
-  const bool off = modes.empty() || modes.find("[never]") != std::string::npos ||
-                   prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) == 1;
-  return off ? 0 : read_number("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size", 0);
-}
-
-/// Old kernels lack the flag, and sandboxes refuse it or ignore it, so try a move and look.
-bool moves_work(std::size_t page) {
-  void* scratch = map({0, 2 * page}, PROT_READ | PROT_WRITE, 0);
-  if (scratch == MAP_FAILED) return false;
-  auto* bytes = static_cast<volatile char*>(scratch);
-  bytes[0] = 1;
-  const bool works = remap({to_address(scratch), page}, to_address(scratch) + page) &&
-                     msync(scratch, page, MS_ASYNC) == 0 && bytes[page] == 1;
-  munmap(scratch, 2 * page);
-  return works;
-}
-
-bool is_limited(decltype(RLIMIT_AS) resource) {
-  rlimit limit{};
-  return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
-}
-
-/// Where writable mappings count against a limit, the kernel refuses a move only after it has
-/// unmapped the target. Another thread's mmap could take that hole before `reclaim` does.
-bool moves_are_safe() {
-  constexpr std::size_t kStrictOvercommit = 2;
-  return !is_limited(RLIMIT_DATA) &&
-         read_number("/proc/sys/vm/overcommit_memory", 0) != kStrictOvercommit;
-}
-
-SystemFacts discover() {
-  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  return {
-      .base_page = page,
-      .huge_page = huge_page_size(),
-      .max_mappings = read_number("/proc/sys/vm/max_map_count", kDefaultMaxMappings),
-      .addresses_capped = is_limited(RLIMIT_AS),
-      .can_move = moves_are_safe() && moves_work(page),
-  };
+  const int file = ::open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+  if (file < 0) return {};
+  std::size_t pages = 0;
+  std::array<std::uint64_t, kPagesPerCall> entries{};
+  while (!range.empty()) {
+    const std::size_t count = std::min(range.size / page, entries.size());
+    const auto bytes = static_cast<ssize_t>(count * sizeof entries[0]);
+    const auto offset = static_cast<off_t>(range.begin / page * sizeof entries[0]);
+    if (::pread(file, entries.data(), count * sizeof entries[0], offset) != bytes) break;
+    for (std::size_t i = 0; i < count; ++i) pages += (entries[i] & wanted) != 0 ? 1U : 0U;
+    range = range.after(count * page);
+  }
+  ::close(file);
+  return range.empty() ? std::optional(pages) : std::nullopt;
 }
 
 int native_advice(Advice advice) {
@@ -86,8 +59,12 @@ int native_advice(Advice advice) {
       return MADV_HUGEPAGE;
     case Advice::kBasePages:
       return MADV_NOHUGEPAGE;
+    case Advice::kSplit:  // To mark a part of a huge page as cold, the kernel splits it.
+      return kMadvCold;
     case Advice::kDiscard:
       return MADV_DONTNEED;
+    case Advice::kFreeLazily:
+      return MADV_FREE;
     case Advice::kWipeOnFork:
       return MADV_WIPEONFORK;
     case Advice::kKeepOnFork:
@@ -102,7 +79,7 @@ int native_protection(Access access) {
 
 class LinuxSystem final : public System {
  public:
-  [[nodiscard]] SystemFacts facts() const override { return facts_; }
+  [[nodiscard]] SystemFacts facts() const override { return facts_.read(); }
   [[nodiscard]] std::uint64_t calls() const override { return calls_; }
 
   // Without MAP_NORESERVE, so that `commit` refuses exactly what malloc would be refused.
@@ -141,16 +118,24 @@ class LinuxSystem final : public System {
   }
 
   std::size_t resident(Range range) override {
-    std::size_t pages = 0;
-    std::array<unsigned char, 512> states{};
-    while (!range.empty()) {
-      const Range part = range.first(std::min(range.size, states.size() * facts_.base_page));
-      ++calls_;
-      if (mincore(to_pointer(part.begin), part.size, states.data()) != 0) return 0;
-      for (std::size_t i = 0; i < part.size / facts_.base_page; ++i) pages += states[i] & 1U;
-      range = range.after(part.size);
+    ++calls_;
+    return resident_pages(range, base_page_).value_or(0) * base_page_;
+  }
+
+  // A process that has changed its user may not open its own page map.
+  std::optional<std::size_t> written(Range range, bool shared) override {
+    std::optional<std::size_t> pages = written_pages(range, base_page_, shared);
+    if (!pages) pages = resident_pages(range, base_page_);
+    return pages ? std::optional(*pages * base_page_) : std::nullopt;
+  }
+
+  std::optional<std::size_t> lazily_freed() override {
+    try {
+      const std::optional<std::size_t> pages = find_bytes(read_file("/proc/vmstat"), "pglazyfreed");
+      return pages ? std::optional(*pages * base_page_) : std::nullopt;
+    } catch (const CannotReadNow&) {
+      return {};
     }
-    return pages * facts_.base_page;
   }
 
  private:
@@ -167,7 +152,8 @@ class LinuxSystem final : public System {
     return true;
   }
 
-  SystemFacts facts_ = discover();
+  mutable LinuxFacts facts_;
+  std::size_t base_page_ = facts_.read().base_page;
   std::uint64_t calls_ = 0;
 };
 

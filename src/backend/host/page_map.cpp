@@ -1,15 +1,30 @@
 #include "backend/host/page_map.hpp"
 
+#include <utility>
+
 namespace lowtide::host {
 
 void PageMap::set(Range pages, PageState state) {
-  const bool unsettled = state.shared || state.looks > 0;
+  const auto unsettled = [](PageState of) { return of.backed ? kPageSize - of.settled : 0; };
+  const auto whole_if = [](bool flag) { return flag ? kPageSize : 0; };
+  const bool due = state.shared || state.looks > 0;
   for (std::size_t i = index(pages.begin); i < index(pages.end()); ++i) {
-    states_[i] = state;
+    const PageState old = std::exchange(states_[i], state);
+    unsettled_bytes_ += unsettled(state) - unsettled(old);
+    offered_bytes_ += whole_if(state.offered) - whole_if(old.offered);
+    lazy_bytes_ += whole_if(state.lazy) - whole_if(old.lazy);
     const std::uint64_t bit = std::uint64_t{1} << (i % kWordBits);
-    std::uint64_t& word = unsettled_[i / kWordBits];
-    word = unsettled ? word | bit : word & ~bit;
+    std::uint64_t& word = due_[i / kWordBits];
+    word = due ? word | bit : word & ~bit;
   }
+  if (state.backed) used_ = std::max(used_, pages.end() - range_.begin);
+}
+
+void PageMap::shrink(std::size_t size) {
+  for (Address page = range_.begin + size; page <= range_.end(); page += kPageSize) {
+    set_seam(page, false);
+  }
+  range_.size = size;
 }
 
 Range PageMap::with_emptied_neighbours(Range pages) const {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "backend/backend.hpp"
 #include "base/bytes.hpp"
@@ -16,6 +17,13 @@ struct SystemFacts {
   std::size_t max_mappings;  ///< For the whole process.
   bool addresses_capped;     ///< Reserved addresses count against a limit (`ulimit -v`).
   bool can_move;
+  /// Writable mappings count against a limit (`ulimit -d`, or strict overcommit). The kernel then
+  /// refuses to map over a range only after it has unmapped what was there.
+  bool writable_capped = false;
+  /// How much more could be mapped under either kind of limit.
+  std::size_t mapping_room = kUnbounded;
+  bool can_free_lazily = false;
+  bool has_swap = false;
 };
 
 enum class Access : std::uint8_t { kNone, kReadWrite };
@@ -23,7 +31,11 @@ enum class Access : std::uint8_t { kNone, kReadWrite };
 enum class Advice : std::uint8_t {
   kHugePages,
   kBasePages,
+  /// Breaks up the huge page that the range is a part of, and keeps its contents.
+  kSplit,
   kDiscard,  ///< Drop the contents now; the range then reads as zeros.
+  /// The system may drop each base page's contents, until it is next written.
+  kFreeLazily,
   kWipeOnFork,
   kKeepOnFork,
 };
@@ -34,6 +46,7 @@ class System {
  public:
   virtual ~System() = default;
 
+  /// Afresh, in a few microseconds.
   [[nodiscard]] virtual SystemFacts facts() const = 0;
   [[nodiscard]] virtual std::uint64_t calls() const = 0;
 
@@ -49,9 +62,17 @@ class System {
   virtual bool move(Range from, Address to) = 0;
   /// How many bytes are in memory, or 0 on failure.
   virtual std::size_t resident(Range range) = 0;
+
+  // Optional abilities. They only read, and are not among the `calls`.
+
+  /// How many bytes have memory or swap of their own, which a page that was only read has not. In
+  /// a range that is `shared` with another process, that process's memory counts too.
+  virtual std::optional<std::size_t> written(Range /*range*/, bool /*shared*/) { return {}; }
+  /// All the bytes that the system has dropped after kFreeLazily, in any process.
+  virtual std::optional<std::size_t> lazily_freed() { return {}; }
 };
 
-/// Reads afresh how full the host is. Thread-safe.
+/// Reads afresh how full the host is.
 using BudgetReader = std::function<Budget()>;
 
 // The build takes these from the linux_ or the darwin_ files.

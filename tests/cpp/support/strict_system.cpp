@@ -1,6 +1,7 @@
 #include "support/strict_system.hpp"
 
 #include <gtest/gtest.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <fstream>
@@ -13,6 +14,8 @@ using host::Advice;
 
 Call call_of(Advice advice) {
   if (advice == Advice::kDiscard) return Call::kDiscard;
+  if (advice == Advice::kSplit) return Call::kSplit;
+  if (advice == Advice::kFreeLazily) return Call::kFreeLazily;
   if (advice == Advice::kWipeOnFork) return Call::kWipeOnFork;
   return advice == Advice::kKeepOnFork ? Call::kKeepOnFork : Call::kSizeAdvice;
 }
@@ -114,6 +117,7 @@ bool StrictSystem::commit(Range range) {
 bool StrictSystem::replace(Range range, Access access) {
   expect_reserved(range, kPageSize);
   if (access == Access::kReadWrite) expect_backed(range);
+  EXPECT_FALSE(access == Access::kReadWrite && facts_.writable_capped) << "this could leave a hole";
   if (!allows(Call::kReplace, range) || !native_->replace(range, access)) return false;
   access == Access::kReadWrite ? put_mapping(range) : forget_pages(range);
   return true;
@@ -121,10 +125,16 @@ bool StrictSystem::replace(Range range, Access access) {
 
 bool StrictSystem::advise(Range range, Advice advice) {
   const Call call = call_of(advice);
-  expect_reserved(range, call == Call::kDiscard ? facts_.base_page : kPageSize);
+  const bool partial = call == Call::kDiscard || call == Call::kSplit;
+  expect_reserved(range, partial ? facts_.base_page : kPageSize);
   if (call != Call::kDiscard) expect_backed(range);
   EXPECT_TRUE(call != Call::kSizeAdvice || facts_.huge_page != 0) << "there are no huge pages";
   if (!allows(call, range) || !native_->advise(range, advice)) return false;
+  if (call == Call::kFreeLazily) {
+    EXPECT_TRUE(facts_.can_free_lazily);
+    if (reclaims_at_once_) page_out(range);
+    return true;
+  }
   std::map<std::uint64_t, std::uint64_t> split;
   const Range whole = range.inner(kPageSize);
   for (auto at = pages_.lower_bound(whole.begin); at != pages_.end() && whole.contains(at->first);
@@ -161,6 +171,25 @@ bool StrictSystem::move(Range from, Address to) {
 std::size_t StrictSystem::resident(Range range) {
   expect_reserved(range, facts_.base_page);
   return allows(Call::kResident, range) ? native_->resident(range) : 0;
+}
+
+std::optional<std::size_t> StrictSystem::written(Range range, bool shared) {
+  expect_reserved(range, facts_.base_page);
+  examined_ += range.size;
+  return native_->written(range, shared);
+}
+
+void StrictSystem::reclaim() {
+  for (const auto& [address, page] : pages_) {
+    if (page.backed) page_out({address, kPageSize});
+  }
+}
+
+// The real kernel decides what goes. With swap it takes written pages too, and brings them back.
+void StrictSystem::page_out(Range range) {
+  const std::size_t before = native_->written(range, false).value_or(0);
+  EXPECT_EQ(madvise(to_pointer(range.begin), range.size, MADV_PAGEOUT), 0);
+  lazily_freed_ += excess(before, native_->written(range, false).value_or(0));
 }
 
 bool StrictSystem::allows(Call call, Range range) {

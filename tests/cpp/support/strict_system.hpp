@@ -20,7 +20,9 @@ enum class Call : std::uint8_t {
   kMove,
   kResident,
   kSizeAdvice,
+  kSplit,
   kDiscard,
+  kFreeLazily,
   kWipeOnFork,
   kKeepOnFork,
 };
@@ -51,6 +53,13 @@ class StrictSystem final : public host::System {
   /// How many lines of /proc/self/maps lie in the reservations.
   [[nodiscard]] std::size_t kernel_mappings() const;
 
+  /// Does what reclaim would: drops each page that was freed lazily and is not written yet.
+  void reclaim();
+  /// From now on, that happens as soon as a page is freed lazily.
+  void reclaim_at_once() { reclaims_at_once_ = true; }
+  /// The bytes that `written` has been asked about.
+  [[nodiscard]] std::size_t examined() const { return examined_; }
+
   /// Discarding serves both to release a page and to refresh one that stays backed, and only the
   /// caller knows which. Of the pages discarded since the last call, those in `refreshed` stay.
   void resolve_discards(Range refreshed);
@@ -64,6 +73,8 @@ class StrictSystem final : public host::System {
   bool advise(Range range, host::Advice advice) override;
   bool move(Range from, Address to) override;
   std::size_t resident(Range range) override;
+  std::optional<std::size_t> written(Range range, bool shared) override;
+  std::optional<std::size_t> lazily_freed() override { return lazily_freed_; }
 
  private:
   /// A page that can be read and written.
@@ -79,6 +90,7 @@ class StrictSystem final : public host::System {
   void expect_backed(Range range) const;
   void put_mapping(Range range);
   void forget_pages(Range range);
+  void page_out(Range range);
 
   std::unique_ptr<host::System> native_ = host::native_system();
   host::SystemFacts facts_;
@@ -86,6 +98,9 @@ class StrictSystem final : public host::System {
   std::map<Call, std::size_t> attempts_;
   std::size_t refusals_ = 0;
   bool refused_unreserve_ = false;
+  bool reclaims_at_once_ = false;
+  std::size_t lazily_freed_ = 0;
+  std::size_t examined_ = 0;
   std::vector<Range> reservations_;
   std::map<Address, Page> pages_;
   std::uint64_t last_mapping_ = 0;

@@ -1,0 +1,25 @@
+// mmap and mremap, as the pool calls them.
+#pragma once
+
+#include <sys/mman.h>
+
+#include "base/bytes.hpp"
+
+namespace lowtide::host {
+
+// Flags that older C libraries do not name.
+inline constexpr int kMremapDontUnmap = 4;           // Linux 5.7
+inline constexpr int kMapFixedNoReplace = 0x100000;  // Linux 4.17
+inline constexpr int kMadvCold = 20;                 // Linux 5.4
+
+inline void* map(Range range, int protection, int flags) {
+  return mmap(to_pointer(range.begin), range.size, protection, MAP_PRIVATE | MAP_ANONYMOUS | flags,
+              -1, 0);
+}
+
+inline bool remap(Range from, Address to) {
+  return mremap(to_pointer(from.begin), from.size, from.size,
+                MREMAP_MAYMOVE | MREMAP_FIXED | kMremapDontUnmap, to_pointer(to)) != MAP_FAILED;
+}
+
+}  // namespace lowtide::host
