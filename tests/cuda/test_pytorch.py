@@ -260,3 +260,16 @@ def test_lowtide_run_manages_cuda_and_tensors_may_outlive_main(tmp_path):
     assert result.returncode == 1, result.stderr
     assert "limit of 1.00 GiB" in result.stderr
     assert "cuda:0 peak 4.00 MiB allocated" in result.stderr
+
+
+def test_each_framework_knows_the_errors_by_its_own_predicate():
+    from accelerate.utils.memory import should_reduce_batch_size
+    from lightning.pytorch.utilities.memory import is_oom_error
+
+    lowtide.install(cuda=True)
+    for device, where in (("cuda", {"device": "cuda"}), ("pinned", {"pin_memory": True})):
+        lowtide.configure(device, limit="64MiB")
+        with pytest.raises(torch.OutOfMemoryError) as caught:
+            torch.empty(128 * MiB, dtype=torch.uint8, **where)
+        assert is_oom_error(caught.value)
+        assert should_reduce_batch_size(caught.value)

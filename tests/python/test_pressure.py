@@ -81,7 +81,7 @@ def test_tensors_piling_up_in_a_container_raise_an_error_and_not_early(container
 
     with pytest.raises(torch.OutOfMemoryError, match=r"1\.00 GiB \(.*pod"):
         pile_up()
-    assert len(tensors) * 16 * MiB in (496 * MiB, 512 * MiB)  # Small tensors may have one page.
+    assert len(tensors) * 16 * MiB == 480 * MiB  # One more would reach into the margin.
     assert tensors[0].numpy().all()
 
 
@@ -131,6 +131,47 @@ def test_the_batch_size_finder_of_accelerate_steps_down():
 
     assert 1024 <= train() < 4096
     assert lowtide.max_memory_reserved() <= 96 * MiB
+
+
+@forked
+def test_the_batch_size_tuner_of_lightning_steps_back(tmp_path):
+    import lightning
+    from lightning.pytorch.tuner import Tuner
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.batch_size = 2
+            self.layer = torch.nn.Linear(1, 4096)
+
+        def training_step(self, batch):
+            return self.layer(batch).relu().sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), lr=0.1)
+
+        def train_dataloader(self):
+            return torch.utils.data.DataLoader(torch.ones(2**16, 1), batch_size=self.batch_size)
+
+    lowtide.install(limit="96MiB")
+    gc.freeze()
+    trainer = lightning.Trainer(accelerator="cpu", default_root_dir=tmp_path, logger=False)
+    assert 512 <= Tuner(trainer).scale_batch_size(Model(), init_val=256, steps_per_trial=1) < 4096
+    assert lowtide.memory_stats()["num_ooms"] > 0
+
+
+@forked
+@pytest.mark.parametrize("size", [128 * MiB, 2**60])
+def test_each_framework_knows_the_error_by_its_own_predicate(size):
+    from accelerate.utils.memory import should_reduce_batch_size
+    from lightning.pytorch.utilities.memory import is_oom_error
+
+    lowtide.install(limit="64MiB")
+    gc.freeze()
+    with pytest.raises(torch.OutOfMemoryError) as caught:
+        torch.empty(size, dtype=torch.uint8)
+    assert is_oom_error(caught.value)
+    assert should_reduce_batch_size(caught.value)
 
 
 @forked

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdio>
 #include <mutex>
+#include <string>
 
 namespace {
 
@@ -17,7 +18,9 @@ c10::DeleterFnPtr previous_deleter = nullptr;
 [[noreturn]] void throw_refusal(lowtide_status status, std::size_t size) {
   if (status != LOWTIDE_OUT_OF_MEMORY) C10_THROW_ERROR(Error, lowtide_last_error());
   c10::profiledCPUMemoryReporter().OutOfMemory(size);
-  C10_THROW_ERROR(OutOfMemoryError, lowtide_last_error());
+  // Lightning's batch-size tuner knows the error only by the words of PyTorch's own allocator.
+  C10_THROW_ERROR(OutOfMemoryError, std::string(lowtide_last_error()) +
+                                        " (DefaultCPUAllocator: can't allocate memory)");
 }
 
 // Comes before the free, after which another thread may report the same address as new. The

@@ -17,7 +17,9 @@ class PinnedAllocator final : public at::HostAllocator {
     if (size == 0 || routes_ > 0 || recording_) return native_.allocate(size);
     void* block = nullptr;
     const lowtide_status status = lowtide_cuda_allocate_pinned(size, &block);
-    TORCH_CHECK_WITH(OutOfMemoryError, status != LOWTIDE_OUT_OF_MEMORY, lowtide_last_error());
+    // Batch-size finders look for the words of PyTorch's own error.
+    TORCH_CHECK_WITH(OutOfMemoryError, status != LOWTIDE_OUT_OF_MEMORY, lowtide_last_error(),
+                     " (CUDA error: out of memory)");
     check(status);
     return {block, block, [](void* freed) { warn_unless_freed(lowtide_free(pool(), freed)); },
             c10::DeviceType::CPU};
