@@ -2,6 +2,7 @@
 #
 #   make demo        train a small model with and without lowtide
 #   make test        the C++ and Python tests (or test-cpp, test-python, test-cuda)
+#   make test-kernel containers on a real kernel, in a guest (test-kernel-long: all of it)
 #   make sanitize    the C++ tests under ASan with UBSan, and under TSan (or test-asan, test-tsan)
 #   make soak        100 million checked operations across threads, forks and changing limits
 #   make fuzz        fuzz the pool's operations (MINUTES=20)
@@ -29,7 +30,7 @@ CPP_FILES = $(filter %.c %.h %.cpp %.hpp,$(call find_files,include src python te
 DARWIN_FILES = $(foreach file,$(CPP_FILES),$(if $(findstring /darwin_,$(file)),$(file)))
 TIDY_FILES = $(filter-out $(DARWIN_FILES),$(filter %.c %.cpp,$(CPP_FILES)))
 
-.PHONY: test-cuda gpu-check gpu-rehearsal
+.PHONY: test-cuda test-kernel test-kernel-long gpu-check gpu-rehearsal
 .PHONY: demo test test-cpp test-python sanitize test-asan test-tsan lint format bench clean \
         soak fuzz test-install test-foreign cross metal-check is-mac install requirements
 .NOTPARALLEL:  # Neither pip nor apt can run twice at once. Each step uses every core itself.
@@ -60,6 +61,15 @@ test-cpp test-asan test-tsan: system-build system-test
 
 test-python: install $(STAMPS)/requirements-test
 	$(BIN)/python -m pytest tests/python tests/tools
+
+# Debian's Linux under QEMU. Nothing touches this machine's own cgroups.
+test-kernel-long: KERNEL_OPTIONS := --long
+test-kernel test-kernel-long: build/guest-kernel install $(STAMPS)/requirements-test
+	$(BIN)/lowtide prepare
+	$(BIN)/python -m pytest tests/kernel $(KERNEL_OPTIONS)
+
+build/guest-kernel: | system-kernel
+	tools/fetch-guest-kernel.sh $@
 
 # Long tests
 
