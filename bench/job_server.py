@@ -22,6 +22,10 @@ class JobServer:
             text=True,
         )
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     def wait_until_ready(self) -> None:
         self._answer()
 
