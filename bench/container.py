@@ -51,6 +51,7 @@ class DescribedContainer:
         finally:
             done.set()
             follower.join()
+            psutil.wait_procs(psutil.Process(parent).children())  # Else the next would follow it.
             self._write("memory.current", 0)
 
     def _write(self, name: str, content: object) -> None:

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -112,7 +113,7 @@ class PageDriver {
   /// Keeps idle pages out of the coming child process. If this fails the store releases them.
   virtual bool before_fork(std::span<const Range> /*idle*/) { return true; }
   /// Runs in both processes, with the pages that were kept out.
-  virtual void after_fork(std::span<const Range> /*idle*/) {}
+  virtual void after_fork(std::span<const Range> /*idle*/, bool /*in_child*/) {}
 };
 
 struct HeapTraits {
@@ -167,6 +168,10 @@ struct Budget {
   bool swaps = false;
   /// How much more anyone could take before the system must swap, throttle or kill.
   std::size_t headroom = SIZE_MAX;
+  /// At least the part of `used` that has been offered to the system, by anyone.
+  std::size_t offered_at_most = 0;
+  /// Finds how much of that part other processes still offer. It is slow, and may be empty.
+  std::function<std::size_t()> count_offered_by_others = nullptr;
   /// The figures could not be read just now, so an earlier reading is the better guide.
   bool unreadable = false;
 };

@@ -16,17 +16,33 @@ constexpr Duration kRecountPause = 10ms;
 constexpr Duration kRecountPausePerMiB = 200us;
 constexpr Duration kRecountHorizon = 1s;
 
+/// The host's pool grows by whole pages of 2 MiB, and a block may need a part of one at each end.
+constexpr std::size_t kMostRounding = 4 * kMiB;
+
+// Counting what others offer is slow, so the count is kept while it seems to hold.
+constexpr Duration kOffersLifetime = 250ms;
+constexpr std::size_t kOffersTolerance = 2 * kMiB;
+
 }  // namespace
 
+// Each step is slower than the last, and can only show more room. The budget is read again after
+// each, so that a page that changes in between counts twice rather than not at all.
 void Gauge::read(std::size_t reserved, Time now, std::size_t growth) {
   if (paging_ != nullptr) paging_->refresh_facts();
   take_reading(reserved, now);
-  if (!worth_recounting(reserved, growth, now)) return;
-  next_recount_ = now + kRecountPause + kRecountPausePerMiB * static_cast<int>(unwritten_ / kMiB);
-  // The budget is read after the recount, so that a page written in between counts twice rather
-  // than not at all.
-  paging_->recount();
-  take_reading(reserved, now);
+  if (paging_ == nullptr || read_at_ != now) return;
+
+  if (unwritten_ > 0 && (might_pass_high_mark(reserved, growth) || recount_is_due(reserved, now))) {
+    next_recount_ = now + kRecountPause + kRecountPausePerMiB * static_cast<int>(unwritten_ / kMiB);
+    paging_->recount();
+    take_reading(reserved, now);
+  }
+  if (might_pass_high_mark(reserved, growth)) count_others_offers(reserved, now);
+}
+
+void Gauge::read_afresh(std::size_t reserved, Time now, std::size_t growth) {
+  others_offers_.reset();
+  read(reserved, now, growth);
 }
 
 void Gauge::take_reading(std::size_t reserved, Time now) {
@@ -38,16 +54,36 @@ void Gauge::take_reading(std::size_t reserved, Time now) {
   if (paging_ == nullptr) return;
   unwritten_ = paging_->unwritten();
   drift_at_reading_ = paging_->drift();
+
+  if (!others_offers_) return;
+  const auto [least, most] = std::minmax(budget_.offered_at_most, others_offers_->at_most_then);
+  if (now < others_offers_->expiry && most - least <= kOffersTolerance) {
+    budget_.used = excess(budget_.used, std::min(others_offers_->bytes, least));
+  } else {
+    others_offers_.reset();
+  }
 }
 
-bool Gauge::worth_recounting(std::size_t reserved, std::size_t growth, Time now) const {
-  if (unwritten_ == 0 || read_at_ != now) return false;
-  if (claimed(reserved) + growth > high_mark()) return true;
+void Gauge::count_others_offers(std::size_t reserved, Time now) {
+  if (others_offers_ || !budget_.count_offered_by_others) return;
+  if (budget_.offered_at_most <= kOffersTolerance) return;
+  const std::size_t at_most = budget_.offered_at_most;
+  const std::size_t bytes = std::min(budget_.count_offered_by_others(), at_most);
+  others_offers_ = {.bytes = bytes, .at_most_then = at_most, .expiry = now + kOffersLifetime};
+  if (bytes > 0) take_reading(reserved, now);
+}
+
+bool Gauge::might_pass_high_mark(std::size_t reserved, std::size_t growth) const {
+  const std::size_t rounding = paging_ != nullptr && growth > 0 ? kMostRounding : 0;
+  return claimed(reserved) + growth + rounding > high_mark();
+}
+
+bool Gauge::recount_is_due(std::size_t reserved, Time now) const {
   return now >= next_recount_ && fill_rate_.time_for(room_on_device(reserved)) < kRecountHorizon;
 }
 
 bool Gauge::outdated(std::size_t reserved, std::size_t growth, Time now) const {
-  if (!read_at_ || claimed(reserved) + growth > high_mark()) return true;
+  if (!read_at_ || might_pass_high_mark(reserved, growth)) return true;
   Duration lifetime = lifetime_;
   if (paging_ != nullptr) {
     // A thread's own malloc must not be able to fill the room between two of its requests.

@@ -23,8 +23,10 @@ class Gauge {
         config_(config),
         lifetime_(backend.traits().budget_lifetime) {}
 
-  /// If growing by `growth` would pass the high mark, the reading is exact.
+  /// If a block of `growth` bytes might pass the high mark, the reading is made exact.
   void read(std::size_t reserved, Time now, std::size_t growth = 0);
+  /// As `read`, relying on nothing that was seen before. A refusal must rest on this.
+  void read_afresh(std::size_t reserved, Time now, std::size_t growth);
   /// Whether the last reading can no longer vouch that `growth` stays under the high mark.
   [[nodiscard]] bool outdated(std::size_t reserved, std::size_t growth, Time now) const;
   /// Reads, unless a recent reading shows that growing by `growth` stays under both marks.
@@ -69,8 +71,17 @@ class Gauge {
   [[nodiscard]] std::size_t over_low_mark(std::size_t reserved) const;
 
  private:
+  /// Memory that other processes have offered to the system, which is not in use.
+  struct OthersOffers {
+    std::size_t bytes;
+    std::size_t at_most_then;  ///< The budget's figure. Once that moves, `bytes` is unknown.
+    Time expiry;
+  };
+
   void take_reading(std::size_t reserved, Time now);
-  [[nodiscard]] bool worth_recounting(std::size_t reserved, std::size_t growth, Time now) const;
+  void count_others_offers(std::size_t reserved, Time now);
+  [[nodiscard]] bool might_pass_high_mark(std::size_t reserved, std::size_t growth) const;
+  [[nodiscard]] bool recount_is_due(std::size_t reserved, Time now) const;
   /// How far the pool's claim on the device has risen since the reading.
   [[nodiscard]] std::ptrdiff_t growth_since_reading(std::size_t reserved) const;
   /// The use once the pool's memory has all been written.
@@ -91,6 +102,7 @@ class Gauge {
   std::size_t drift_at_reading_ = 0;
   std::optional<Time> read_at_;
   Time next_recount_ = Time::min();
+  std::optional<OthersOffers> others_offers_;
 };
 
 }  // namespace lowtide

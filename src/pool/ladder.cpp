@@ -216,7 +216,7 @@ bool PoolCore::Ladder::release_everything() {
   pool_.log("released all cache, ", format_bytes(released));
   // Other pools' cache is of no help against this pool's own limit.
   if (gauge.room_under_limit(pool_.store_->reserved()) >= size_) draw_on_siblings(released);
-  gauge.read(pool_.store_->reserved(), pool_.now(), size_);
+  gauge.read_afresh(pool_.store_->reserved(), pool_.now(), size_);
   return true;
 }
 

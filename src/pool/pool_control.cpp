@@ -76,6 +76,7 @@ void PoolCore::look_at_headroom(Time time) {
   if (store_->reserved() == 0 || capturing()) return;
   look_interval_ = Duration::zero();  // The thread is awake.
   gauge_.read(store_->reserved(), time);
+  headroom_.release_excess();
   if (time >= next_collection_) headroom_.offer_all();
 
   const Stats& stats = ledger_.stats();

@@ -305,7 +305,7 @@ void PagedStore::before_fork() {
 }
 
 void PagedStore::after_fork(bool in_child) {
-  driver_.after_fork(kept_from_child_);
+  driver_.after_fork(kept_from_child_, in_child);
   kept_from_child_.clear();
   if (in_child) release_all();
 }

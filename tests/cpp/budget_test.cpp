@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <filesystem>
@@ -109,6 +110,21 @@ TEST_F(BudgetTest, ASiblingsUseCountsAndWarmCacheDoesNot) {
   version2("pod", {.limit = 1000, .charged = 950, .cache = 300, .shmem = 50});
   EXPECT_EQ(read(), "650 of 1000, dies at 1000");
   EXPECT_EQ(LinuxBudget(root()).read().source, "the memory limit of cgroup /pod");
+}
+
+TEST_F(BudgetTest, AddsUpWhatTheGroupsOtherProcessesOffer) {
+  version2("pod", {.limit = 1000, .charged = 900});
+  write("sys/fs/cgroup/pod/memory.stat",
+        concat("file 0\nactive_file 0\ninactive_file ", 500 * kMiB));
+  const int self = getpid();
+  write("sys/fs/cgroup/pod/job/cgroup.procs", concat(self, '\n', self + 1, '\n', self + 1, '\n'));
+  write("sys/fs/cgroup/pod/other/cgroup.procs", concat(self + 2, "\n0\n"));
+  write("sys/fs/cgroup/elsewhere/cgroup.procs", concat(self + 3, '\n'));
+  for (int process = self; process < self + 4; ++process) {
+    write(concat("proc/", process, "/smaps_rollup"), "Rss:  9999 kB\nLazyFree:   2048 kB\n");
+  }
+  EXPECT_EQ(reading().offered_at_most, 500 * kMiB);
+  EXPECT_EQ(reading().count_offered_by_others(), 4 * kMiB);
 }
 
 TEST_F(BudgetTest, FollowsLimitsThatChange) {

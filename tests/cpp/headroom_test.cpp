@@ -43,6 +43,8 @@ class Group : public testing::Test {
   }
 
   std::size_t limit = 256 * kMiB;
+  std::size_t offered_by_others = 0;  // A part of what others hold.
+  int counts_of_offers = 0;
   bool swaps = false;
   bool unreadable = false;
   int readings = 0;
@@ -57,7 +59,12 @@ class Group : public testing::Test {
             .used = used,
             .ceiling = limit,
             .swaps = swaps,
-            .headroom = excess(limit, used)};
+            .headroom = excess(limit, used),
+            .offered_at_most = offered_by_others,
+            .count_offered_by_others = [this] {
+              ++counts_of_offers;
+              return offered_by_others;
+            }};
   }
 
   Growth growth_;
@@ -78,6 +85,49 @@ TEST_F(Group, GrantedMemoryCountsOnceWhetherOrNotItIsWritten) {
   }
   pool->configure({{"high_watermark", "off"}});
   EXPECT_EQ(refusal(*pool, 500 * kMiB), "");
+}
+
+TEST_F(Group, WrittenMemoryNeverCountsTwiceAgainstASmallRequest) {
+  for (std::size_t others = 0; others < 4 * kMiB; others += kMiB) {
+    start(native_facts());
+    others_take(others);
+    std::vector<Buffer> pile;  // The clock stands still, so no recount comes of itself.
+    while (pile.size() < 880) pile.push_back(touched(*pool, 256 * kKiB));
+    EXPECT_EQ(pool->stats().retries, 0U);
+  }
+}
+
+TEST_F(Group, CacheThatAnotherProcessOffersIsNotInUse) {
+  offered_by_others = 180 * kMiB;
+  others_take(180 * kMiB);
+  std::vector<Buffer> pile;
+  pile.push_back(touched(*pool, 30 * kMiB));
+  EXPECT_EQ(counts_of_offers, 0);
+  while (pile.size() < 5) pile.push_back(touched(*pool, 30 * kMiB));
+  EXPECT_EQ(counts_of_offers, 1);
+
+  offered_by_others = 0;  // It has released its cache, and taken other memory.
+  others_take(90 * kMiB);
+  EXPECT_NE(refusal(*pool, 30 * kMiB), "");
+}
+
+TEST_F(Group, AChildDoesNotCountWhatItsParentHasYetToWrite) {
+  const Buffer block(*pool, 100 * kMiB);
+  EXPECT_TRUE(in_child([&] {
+    others_take(100 * kMiB);  // The parent writes it.
+    EXPECT_EQ(refusal(*pool, 100 * kMiB), "");
+  }));
+}
+
+TEST_F(Group, IdlePagesThatAChildSharesAreEmptiedRatherThanOffered) {
+  const PrivatePool held = pool->create_private_pool();
+  stamp(range_of(Buffer(*pool, 100 * kMiB, {.private_pool = held})), 1);
+  EXPECT_TRUE(in_child([] {}));
+  const std::size_t before = offers();
+  pool->release_private_pool(held);
+  EXPECT_GE(pool->stats().cached.current, 100 * kMiB);
+  EXPECT_EQ(offers(), before);
+  EXPECT_LE(left_after_reclaim(), kNoise);
 }
 
 TEST_F(Group, MemoryThatIsSharedWithAChildCountsOnce) {
@@ -226,9 +276,11 @@ class Watched : public testing::Test {
   }
 
   std::atomic<std::size_t> room = 2 * kGiB;
+  std::atomic<std::size_t> ceiling = SIZE_MAX;
   Pool pool{std::make_unique<PoolCore>(
       std::make_unique<host::HostBackend>(
-          host::native_system(), [this] { return Budget{.capacity = kTiB, .headroom = room}; }),
+          host::native_system(),
+          [this] { return Budget{.capacity = kTiB, .ceiling = ceiling, .headroom = room}; }),
       Settings{{"idle_release", "off"}})};
 };
 
@@ -239,6 +291,13 @@ TEST_F(Watched, TheBackgroundThreadOffersTheCacheOfAnIdleJob) {
   EXPECT_EQ(offered.bytes(), 0U);
   room = 100 * kMiB;
   EXPECT_TRUE(eventually([&] { return offered.bytes() >= 60 * kMiB; }));
+}
+
+TEST_F(Watched, CacheThatCouldNeverBeWrittenIsReleasedRatherThanExaminedAtEachLook) {
+  ceiling = kGiB;
+  Buffer(pool, 8 * kGiB, {.zeroed = true}).reset();
+  PoolCore::of(pool).tend();
+  EXPECT_LE(pool.stats().reserved.current, kGiB);
 }
 
 TEST_F(Watched, LooksComeSoonerAsRoomShrinks) {

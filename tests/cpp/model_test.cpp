@@ -27,15 +27,13 @@ class Program {
         pool_(facts_of(machine), {},
               [machine] { return Budget{.capacity = kTiB, .headroom = machine.headroom}; }),
         moves_may_fail_(machine.refused_percent > 0 || !facts_of(machine).can_move) {
-    pool_.system().reclaim_at_once();
+    if (machine.headroom == 0) pool_.system().reclaim_at_once();
     // The calls depend on the kernel, so they draw from a generator of their own.
     pool_.system().refuse(
         [&, dice = std::mt19937(seed), undoing = false](Call call, Range) mutable {
           // With both ways to undo the wiping refused, the pool can only end the process.
           const bool last_chance = std::exchange(undoing, call == Call::kKeepOnFork);
           if (call == Call::kReplace && last_chance) return false;
-          // The shadow would take the discard that follows for a release.
-          if (call == Call::kFreeLazily) return false;
           return dice() % 100 < machine.refused_percent;
         });
   }

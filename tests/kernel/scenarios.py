@@ -8,6 +8,7 @@ import resource
 import subprocess
 import sys
 import time
+import traceback
 from contextlib import suppress
 from pathlib import Path
 
@@ -69,7 +70,11 @@ def refused(size):
 
 def in_child(function):
     if (child := os.fork()) == 0:
-        function()
+        try:
+            function()
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
         os._exit(0)
     return lambda: os.waitpid(child, 0)[1] == 0
 
@@ -242,6 +247,23 @@ def free_then_start_workers(size):
     leave_cache(size * MiB)
     workers = [in_child(lambda: (take_outside(size * MiB / 2), time.sleep(2))) for _ in range(2)]
     assert all(succeeded() for succeeded in workers)
+
+
+@scenario
+def free_then_start_a_worker_with_arrays(size, pieces):
+    """The worker's own pool must see that the parent's cache is not in use."""
+    leave_cache(size * MiB)
+    assert in_child(lambda: [written(size * MiB / pieces) for _ in range(pieces)])()
+
+
+@scenario
+def fork_then_write_then_grow_in_the_child():
+    array = unwritten(100 * MiB)
+    reader, writer = os.pipe()
+    succeeded = in_child(lambda: (os.read(reader, 1), written(100 * MiB)))
+    write(array)
+    os.write(writer, b"x")
+    assert succeeded()
 
 
 @scenario

@@ -70,6 +70,13 @@ CASES = [
     success("free small ones, then malloc", "free_then_malloc", size=180, pieces=600),
     success("free, then malloc, with room", "free_then_malloc", Group(limit=2048), size=1200),
     success("free, then workers", "free_then_start_workers", size=180),
+    success(
+        "free, then a worker's array", "free_then_start_a_worker_with_arrays", size=180, pieces=1
+    ),
+    success(
+        "free, then a worker's arrays", "free_then_start_a_worker_with_arrays", size=180, pieces=90
+    ),
+    success("fork, write, then the child grows", "fork_then_write_then_grow_in_the_child"),
     success("free, then a neighbour", "free_then_start_a_neighbour", size=180),
     success("fork, free, then malloc", "fork_then_free_then_malloc", size=180),
     success("idle, free, then malloc", "idle_then_free_then_malloc", Group(limit=1280)),

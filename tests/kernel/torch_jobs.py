@@ -67,7 +67,7 @@ class Hungry(torch.utils.data.IterableDataset):
         self.size = size
 
     def __iter__(self):
-        self.kept = b"x" * self.size
+        self.kept = b"x" * (self.size // 2), torch.ones(self.size // 8)
         yield from range(4)
 
 

@@ -261,7 +261,7 @@ bool HostPages::before_fork(std::span<const Range> idle) {
   return true;
 }
 
-void HostPages::after_fork(std::span<const Range> idle) {
+void HostPages::after_fork(std::span<const Range> idle, bool in_child) {
   const auto mark = [](PageMap& map, Range pages, bool shared) {
     map.update(pages, [&](Address, PageState& state) { state.shared = shared; });
   };
@@ -270,6 +270,7 @@ void HostPages::after_fork(std::span<const Range> idle) {
     mark(maps_.of(pages.begin), pages, false);
     keep_on_fork(pages);
   }
+  if (in_child) residency_.leave_shared_to_parent();
 }
 
 void HostPages::keep_on_fork(Range pages) {

@@ -29,7 +29,7 @@ class HostPages final : public PageDriver {
   void mark(Range block, std::size_t usable) noexcept override;
   void zero(Range block) override;
   bool before_fork(std::span<const Range> idle) override;
-  void after_fork(std::span<const Range> idle) override;
+  void after_fork(std::span<const Range> idle, bool in_child) override;
 
  private:
   [[nodiscard]] const SystemFacts& facts() const { return residency_.facts(); }

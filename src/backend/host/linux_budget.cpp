@@ -8,6 +8,7 @@
 
 #include "backend/host/linux_cgroup_usage.hpp"
 #include "backend/host/linux_files.hpp"
+#include "backend/host/linux_neighbours.hpp"
 #include "backend/host/system.hpp"
 
 namespace lowtide::host {
@@ -122,6 +123,10 @@ Budget LinuxBudget::read(const Cgroups& groups) const {
     to_ceiling = difference(to_kill, margin);
     budget.margin = margin;
     budget.swaps = to_kill > room;
+    budget.offered_at_most = usage->once_offered;
+    budget.count_offered_by_others = [root = root_, folder = group.folder] {
+      return offered_by_neighbours(root, folder);
+    };
   }
   if (least_room != kUnbounded) note_soft_bound(machine.capacity, machine.used);
 

@@ -20,15 +20,18 @@ struct Stat {
   }
 };
 
-// Each of the kernel's two figures has too much in it. Its file lists keep a page that was offered
-// with MADV_FREE, even once it is live data again. Its file total has locked pages.
-std::optional<std::size_t> file_cache(const Stat& stat) {
+std::optional<std::size_t> on_file_lists(const Stat& stat) {
   const auto active = stat.find("total_active_file", "active_file");
   const auto inactive = stat.find("total_inactive_file", "inactive_file");
   if (!active || !inactive) return std::nullopt;
+  return saturating_sum(*active, *inactive);
+}
+
+// Each of the kernel's two figures has too much in it. Its file lists keep a page that was offered
+// with MADV_FREE, even once it is live data again. Its file total has locked pages.
+std::size_t file_cache(const Stat& stat, std::size_t listed) {
   const std::size_t total = stat.find("total_cache", "file").value_or(kUnbounded);
-  return std::min(saturating_sum(*active, *inactive),
-                  excess(total, stat.find("total_shmem", "shmem").value_or(0)));
+  return std::min(listed, excess(total, stat.find("total_shmem", "shmem").value_or(0)));
 }
 
 // Version 1 has one figure for all of the kernel's memory. Most of a large one is its cache of
@@ -65,15 +68,17 @@ std::optional<CgroupUsage> read_usage(const Cgroup& group, bool version1,
 
   if (stat.text.empty()) stat.text = read_file(stat_path);
   const auto charged = number(version1 ? "memory.usage_in_bytes" : "memory.current");
-  const auto cache = file_cache(stat);
-  if (!charged || !cache) {
+  const auto listed = on_file_lists(stat);
+  if (!charged || !listed) {
     // A sandbox such as gVisor has no such file.
     if (::access(stat_path.c_str(), F_OK) != 0) usage.used = charged.value_or(0);
     return usage;
   }
+  const std::size_t cache = file_cache(stat, *listed);
+  usage.once_offered = *listed - cache;
   usage.slab = reclaimable_slab(group, stat, meminfo);
-  usage.mapped_files = std::min(stat.find("total_mapped_file", "file_mapped").value_or(0), *cache);
-  const std::size_t reclaimable = saturating_sum(*cache, usage.slab);
+  usage.mapped_files = std::min(stat.find("total_mapped_file", "file_mapped").value_or(0), cache);
+  const std::size_t reclaimable = saturating_sum(cache, usage.slab);
   usage.used = excess(*charged, reclaimable);
   usage.exact = true;
 

@@ -21,6 +21,8 @@ struct CgroupUsage {
   bool exact = false;
   /// Under version 1's second limit, on memory and swap together.
   std::size_t room_with_swap = kUnbounded;
+  /// The part of `used` that was once marked MADV_FREE. Much of it may be live data again.
+  std::size_t once_offered = 0;
   // Two parts of what `used` leaves out, which the kernel cannot wholly do without.
   std::size_t mapped_files = 0;
   std::size_t slab = 0;

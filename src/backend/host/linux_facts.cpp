@@ -41,8 +41,9 @@ bool try_a_move(std::size_t page) {
 }
 
 /// Before 5.18, reclaim could drop a page that a direct read was filling. Before 5.19, it counted
-/// a huge page that it took as one base page.
+/// a huge page that it took as one base page. A sandbox may hide that count altogether.
 bool lazy_free_is_safe() {
+  if (!find_bytes(read_file("/proc/vmstat"), "pglazyfreed")) return false;
   utsname system{};
   if (uname(&system) != 0) return false;
   char* rest = nullptr;

@@ -42,6 +42,16 @@ bool Residency::erase_sparse(Address block) noexcept {
   return true;
 }
 
+void Residency::leave_shared_to_parent() noexcept {
+  for (PageMap& map : maps_) {
+    map.update(map.used_range(), [](Address, PageState& state) {
+      if (!state.shared) return;
+      state.settled = kPageSize;
+      state.lazy = false;
+    });
+  }
+}
+
 std::size_t Residency::unwritten() {
   const std::size_t unsettled = maps_.total(&PageMap::unsettled_bytes);
   const std::size_t lazy = maps_.total(&PageMap::lazy_bytes);
@@ -98,17 +108,22 @@ std::size_t Residency::settled_in(Range range, bool shared) {
 
 void Residency::offer(Range idle) noexcept {
   PageMap& map = maps_.of(idle.begin);
-  map.each_run(
-      idle, [](const PageState& state) { return !state.offered; },
-      [&](Range run) { offer_run(map, run); });
+  for (const bool shared : {false, true}) {
+    const auto due = [&](const PageState& state) {
+      return !state.offered && state.shared == shared;
+    };
+    map.each_run(idle, due, [&](Range run) { offer_run(map, run, shared); });
+  }
 }
 
-// No idle page is shared with a child, where this advice would do nothing: HostPages replaces it.
-void Residency::offer_run(PageMap& map, Range pages) {
-  const bool lazy = facts_.can_free_lazily && system_.advise(pages, Advice::kFreeLazily);
+// Freeing lazily does nothing to a page that is shared with a child.
+void Residency::offer_run(PageMap& map, Range pages, bool shared) {
+  const bool lazy = !shared && facts_.can_free_lazily && system_.advise(pages, Advice::kFreeLazily);
+  if (shared) on_unshared(pages.size);
   if (!lazy) system_.advise(pages, Advice::kDiscard);
   map.update(pages, [&](Address, PageState& state) {
     state.offered = true;
+    state.shared = false;
     state.lazy = state.lazy || lazy;
     // The kernel drops at once what it had swapped out, and does not count that as taken.
     if (!lazy || facts_.has_swap) state.settled = 0;
@@ -137,6 +152,7 @@ void Residency::avoid_huge_pages(bool avoid) noexcept {
       map.update(run, [&](Address page, PageState& state) {
         system_.advise({page, facts_.base_page}, Advice::kSplit);
         state.huge = false;
+        state.settled = 0;  // A split may free the base pages that hold only zeros.
       });
     };
     map.each_run(map.used_range(), [](const PageState& state) { return state.huge; }, split);

@@ -31,6 +31,9 @@ class Residency final : public DemandPaging {
   }
   /// These pages were replaced, and another process keeps the memory that they had.
   void on_unshared(std::size_t bytes) { drift_ += bytes; }
+  /// In a new child. Its page tables will never show what the parent goes on to write, so the
+  /// blocks that it has inherited are for the parent alone to count.
+  void leave_shared_to_parent() noexcept;
 
   void refresh_facts() override { facts_ = system_.facts(); }
   [[nodiscard]] std::size_t mapping_room() const override { return facts_.mapping_room; }
@@ -51,7 +54,7 @@ class Residency final : public DemandPaging {
   void recount(PageMap& map, Range pages, bool shared);
   /// The bytes of `range` that are written, or in a sparse block.
   std::size_t settled_in(Range range, bool shared);
-  void offer_run(PageMap& map, Range pages);
+  void offer_run(PageMap& map, Range pages, bool shared);
 
   System& system_;
   PageMaps& maps_;

@@ -118,7 +118,10 @@ bool StrictSystem::replace(Range range, Access access) {
   expect_reserved(range, kPageSize);
   if (access == Access::kReadWrite) expect_backed(range);
   EXPECT_FALSE(access == Access::kReadWrite && facts_.writable_capped) << "this could leave a hole";
-  if (!allows(Call::kReplace, range) || !native_->replace(range, access)) return false;
+  if (!allows(Call::kReplace, range) || !native_->replace(range, access)) {
+    if (access == Access::kNone) refused_close_ = calls();
+    return false;
+  }
   access == Access::kReadWrite ? put_mapping(range) : forget_pages(range);
   return true;
 }
@@ -129,6 +132,8 @@ bool StrictSystem::advise(Range range, Advice advice) {
   expect_reserved(range, partial ? facts_.base_page : kPageSize);
   if (call != Call::kDiscard) expect_backed(range);
   EXPECT_TRUE(call != Call::kSizeAdvice || facts_.huge_page != 0) << "there are no huge pages";
+  // A pool that offers its cache discards some of it too. It releases so only if it cannot close.
+  const bool may_release = !reclaims_at_once_ || refused_close_ == calls();
   if (!allows(call, range) || !native_->advise(range, advice)) return false;
   if (call == Call::kFreeLazily) {
     EXPECT_TRUE(facts_.can_free_lazily);
@@ -141,7 +146,7 @@ bool StrictSystem::advise(Range range, Advice advice) {
        ++at) {
     Page& page = at->second;
     if (call == Call::kDiscard) {
-      page.discarded = true;
+      page.discarded = page.discarded || may_release;
       continue;
     }
     page.mapping = split.try_emplace(page.mapping, ++last_mapping_).first->second;

@@ -99,6 +99,7 @@ class StrictSystem final : public host::System {
   std::size_t refusals_ = 0;
   bool refused_unreserve_ = false;
   bool reclaims_at_once_ = false;
+  std::uint64_t refused_close_ = 0;  // The count of calls just after the last one.
   std::size_t lazily_freed_ = 0;
   std::size_t examined_ = 0;
   std::vector<Range> reservations_;
