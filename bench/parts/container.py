@@ -16,7 +16,7 @@ from bench.job_server import JobServer
 from bench.parts.workloads import Runs, download, paired, require_identical_outputs
 from bench.report import MIB, spread
 
-ROUNDS = 10
+ROUNDS = 6  # Each case takes each place in the order once.
 
 # The container's limit, given the job's peak.
 LIMITS: dict[str, Callable[[int], int]] = {
