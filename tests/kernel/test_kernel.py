@@ -12,6 +12,7 @@ HUGE_PAGES = ("always", "madvise")
 SWAPPING = Group(limit=128, swap=64)
 # Page tables, and the kernel's other records, are part of what `short` counts as unused.
 EARLIEST_MIB, EARLIEST_SHARE = 32, 0.02
+SLOW = pytest.mark.long
 
 
 def on_each(guests, work):
@@ -24,8 +25,8 @@ def assert_ended(outcome, ending, group):
     assert outcome.figures.get("short", 0) <= max(EARLIEST_MIB, EARLIEST_SHARE * group.limit)
 
 
-def case(name, scenario, ending, stock, group=Group(), **arguments):  # noqa: B008
-    return pytest.param(scenario, arguments, group, ending, stock, id=name)
+def case(name, scenario, ending, stock, group=Group(), marks=(), **arguments):  # noqa: B008
+    return pytest.param(scenario, arguments, group, ending, stock, id=name, marks=marks)
 
 
 def refusal(name, scenario, group=Group(), **arguments):  # noqa: B008
@@ -44,7 +45,9 @@ CASES = [
     refusal("zeroed arrays, filled", "pile_up", size=24, zeroed=True),
     refusal("growth over page cache", "pile_up", Group(page_cache=300), size=7),
     refusal("growth into swap", "pile_up", SWAPPING, size=3),
-    refusal("growth into a share of swap", "pile_up", Group(128, 512, swap_limit=64), size=3),
+    refusal(
+        "growth into a share of swap", "pile_up", Group(128, 512, swap_limit=64), marks=SLOW, size=3
+    ),
     refusal("two of 896", "allocate_then_write", Group(limit=1790), sizes=[896, 896]),
     refusal("two granted, then written", "allocate_then_write", sizes=[150, 150]),
     refusal("two read, then written", "allocate_then_write", sizes=[150, 150], read_first=True),
@@ -68,7 +71,9 @@ CASES = [
     success("growth over dirty cache", "grow_over_dirty_cache"),
     success("free, then malloc", "free_then_malloc", size=180),
     success("free small ones, then malloc", "free_then_malloc", size=180, pieces=600),
-    success("free, then malloc, with room", "free_then_malloc", Group(limit=2048), size=1200),
+    success(
+        "free, then malloc, with room", "free_then_malloc", Group(limit=2048), marks=SLOW, size=1200
+    ),
     success("free, then workers", "free_then_start_workers", size=180),
     success(
         "free, then a worker's array", "free_then_start_a_worker_with_arrays", size=180, pieces=1
@@ -132,7 +137,7 @@ def random_group(dice, largest):
 def test_seeded_growth_ends_in_an_error_that_is_not_early(guests, long, record, note):
     def run(guest):
         runs = []
-        for seed in range(guests.index(guest), 500 if long else 24, 2):
+        for seed in range(guests.index(guest), 500 if long else 12, 2):
             group = random_group(random.Random(seed), largest=2048 if long else 512)
             runs.append((seed, group, guest.run("grow_at_random", group, seed=seed)))
             record("seeded growth", "lowtide", runs[-1][2].ending)
