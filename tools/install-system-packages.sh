@@ -25,10 +25,24 @@ done
 as_root=(env DEBIAN_FRONTEND=noninteractive)
 ((EUID == 0)) || as_root=(sudo "${as_root[@]}")
 
+# Waits up to ten minutes for another apt, such as a new machine's own updates. apt's option for
+# that covers only dpkg's locks, and not those on the lists and the downloads.
+apt_get() {
+  local errors deadline=$((SECONDS + 600))
+  until { errors=$("${as_root[@]}" LC_ALL=C apt-get -qq "$@" 2>&1 >&3); } 3>&1; do
+    if [[ $errors != *"Could not get lock"* ]] || ((SECONDS > deadline)); then
+      echo "$errors" >&2
+      return 1
+    fi
+    echo "Waiting for another apt to finish."
+    sleep 2
+  done
+}
+
 echo "Installing system packages: ${missing[*]}"
 # One unreachable source fails the update, though the packages may come from another.
-"${as_root[@]}" apt-get update -qq || true
-if ! "${as_root[@]}" apt-get install -qq --no-install-recommends "${missing[@]}"; then
+apt_get update || true
+if ! apt_get install --no-install-recommends "${missing[@]}"; then
   echo "Could not install them. Run this as root, then try again:" >&2
   echo "  apt-get update && apt-get install ${missing[*]}" >&2
   exit 1
