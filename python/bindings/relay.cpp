@@ -27,6 +27,16 @@ void park_if_closed() {
   while (closed) pause();
 }
 
+/// PyGILState_Check says yes to every thread, for good, once a sub-interpreter has been made.
+bool holds_gil() {
+#if PY_VERSION_HEX >= 0x030D0000
+  const PyThreadState* running = PyThreadState_GetUnchecked();
+#else
+  const PyThreadState* running = _PyThreadState_UncheckedGet();
+#endif
+  return running != nullptr && running == PyGILState_GetThisThreadState();
+}
+
 /// Needs the GIL.
 void dispatch(std::uint64_t token, std::size_t size) {
   const nb::error_scope pending_error;
@@ -52,7 +62,7 @@ void Relay::close() { closed = true; }
 
 void Relay::operator()(const Notice& notice) const {
   if (closed || is_helper) return;
-  if (PyGILState_Check() != 0) {
+  if (holds_gil()) {
     dispatch(token_, notice.size);
     return;
   }

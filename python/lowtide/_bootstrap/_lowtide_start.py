@@ -13,7 +13,7 @@ _warnings: "set[str]" = set()
 
 
 def start() -> None:
-    if _is_main():
+    if _is_main() and not _starting_a_sub_interpreter():
         from lowtide._job import member
 
         member.begin_as_main()
@@ -26,6 +26,19 @@ def start() -> None:
 
 def _is_main() -> bool:
     return os.environ.get("_LOWTIDE_MAIN_PID") == str(os.getpid())
+
+
+def _starting_a_sub_interpreter() -> bool:
+    """The extension can live in one interpreter only, so no other may import it unasked.
+
+    Before 3.12, the one public sign of a sub-interpreter is that it may not handle signals.
+    """
+    signal = __import__("_signal")  # Loaded already, unlike `signal`.
+    try:
+        signal.set_wakeup_fd(signal.set_wakeup_fd(-1))
+    except ValueError:
+        return True
+    return False
 
 
 def _join(framework: str) -> None:

@@ -17,9 +17,14 @@ inline void* map(Range range, int protection, int flags) {
               -1, 0);
 }
 
+/// A library that hooks `mremap` may drop its last argument, as UCX did before 2023. The pages then
+/// land at an address of the kernel's choosing, and are discarded.
 inline bool remap(Range from, Address to) {
-  return mremap(to_pointer(from.begin), from.size, from.size,
-                MREMAP_MAYMOVE | MREMAP_FIXED | kMremapDontUnmap, to_pointer(to)) != MAP_FAILED;
+  void* moved = mremap(to_pointer(from.begin), from.size, from.size,
+                       MREMAP_MAYMOVE | MREMAP_FIXED | kMremapDontUnmap, to_pointer(to));
+  if (moved == to_pointer(to)) return true;
+  if (moved != MAP_FAILED) munmap(moved, from.size);
+  return false;
 }
 
 }  // namespace lowtide::host

@@ -58,7 +58,8 @@ class System {
   /// Puts one fresh mapping over the range, dropping its contents, advice and page tables.
   virtual bool replace(Range range, Access access) = 0;
   virtual bool advise(Range range, Advice advice) = 0;
-  /// Moves memory that lies in one mapping. `from` stays mapped, and reads as zeros.
+  /// Moves memory that lies in one mapping. `from` stays mapped, and reads as zeros. It may do so
+  /// after a failure too.
   virtual bool move(Range from, Address to) = 0;
   /// How many bytes are in memory, or 0 on failure.
   virtual std::size_t resident(Range range) = 0;

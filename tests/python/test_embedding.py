@@ -1,0 +1,82 @@
+"""lowtide in a process that also has sub-interpreters, or hooks on the C library."""
+
+import sys
+
+import pytest
+
+from support import LOWTIDE, output_of, python, run
+
+SUB_INTERPRETER = """
+try:
+    import _interpreters as interpreters
+except ImportError:
+    import _xxsubinterpreters as interpreters
+
+interpreters.destroy(interpreters.create())
+"""
+
+PRESSURE = """
+import ctypes
+
+calls = []
+lowtide.configure("cpu", limit="16MiB")
+lowtide.on_pressure(lambda size: calls.append(size))
+library = ctypes.{loader}("liblowtide.so.0")
+pool, block = ctypes.c_void_p(), ctypes.c_void_p()
+library.lowtide_shared_pool(b"cpu", ctypes.byref(pool))
+library.lowtide_allocate(pool, ctypes.c_size_t(32 << 20), ctypes.byref(block))
+print(calls)
+"""
+
+
+@pytest.mark.parametrize("loader", ["PyDLL", "CDLL"], ids=["with the GIL", "without it"])
+def test_a_callback_runs_after_a_sub_interpreter_has_come_and_gone(loader):
+    result = python("import lowtide" + SUB_INTERPRETER + PRESSURE.format(loader=loader))
+    assert output_of(result) == f"[{32 << 20}]\n"
+
+
+def test_a_sub_interpreter_changes_nothing_under_run(tmp_path):
+    script = tmp_path / "job.py"
+    script.write_text(
+        "import lowtide, numpy"
+        + SUB_INTERPRETER
+        + "array = numpy.ones(1 << 20, 'u1')\nprint(lowtide.memory_allocated() >> 20)"
+    )
+    result = run(LOWTIDE, "run", "--numpy", script)
+    assert output_of(result) == "1\n"
+    assert "Error" not in result.stderr
+    assert result.stderr.count("peak") == 1
+
+
+MREMAP_HOOK = """
+#include <stddef.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+int dropping = 0, dropped = 0;
+
+void* mremap(void* from, size_t size, size_t new_size, int flags, void* to) {
+  const int fixed = 2;
+  if (dropping && (flags & fixed)) flags &= ~fixed, to = NULL, ++dropped;
+  return (void*)syscall(SYS_mremap, from, size, new_size, flags, to);
+}
+"""
+
+FRAGMENTING_JOB = """
+import ctypes, lowtide, numpy
+
+lowtide.install(numpy=True, limit="200MiB")
+arrays = [numpy.ones(16 << 20, "u1") for _ in range(10)]
+process = ctypes.CDLL(None)
+ctypes.c_int.in_dll(process, "dropping").value = 1
+del arrays[::2]
+arrays.append(numpy.ones(80 << 20, "u1"))
+print(all(array.all() for array in arrays), ctypes.c_int.in_dll(process, "dropped").value > 0)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux moves pages")
+def test_a_hook_that_drops_the_target_of_mremap_makes_a_move_fail(tmp_path):
+    hook = tmp_path / "hook.so"
+    output_of(run("cc", "-shared", "-fPIC", "-xc", "-", "-o", hook, stdin=MREMAP_HOOK))
+    assert output_of(python(FRAGMENTING_JOB, variables={"LD_PRELOAD": hook})) == "True True\n"
