@@ -19,7 +19,8 @@ struct ReplayOptions {
   std::uint64_t capacity = 0;
   /// Between repetitions, the blocks go back to those that were live at the start.
   std::uint32_t repetitions = 1;
-  /// Hears now and then which pass is under way, from 1, and how much of it is done. It may throw.
+  /// Is told now and then which pass is under way, from 1, and how much of it is done. It may
+  /// throw.
   std::function<void(int pass, double done)> progress;
 };
 

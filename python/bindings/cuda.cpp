@@ -6,8 +6,8 @@
 
 #include "lowtide/cuda.h"
 #include "lowtide/pool.hpp"
-#include "lowtide/standing.hpp"
-#include "relay.hpp"
+#include "lowtide/pool_defaults.hpp"
+#include "python_callback.hpp"
 #include "released_gil.hpp"
 
 namespace nb = nanobind;
@@ -32,7 +32,7 @@ void give(std::string_view device, const std::map<std::string, std::string>& val
 void subscribe_shared(SharedSubscription* self, std::string_view device, std::uint64_t token,
                       bool last_resort) {
   const Event event = last_resort ? Event::kLastResort : Event::kPressure;
-  new (self) SharedSubscription(device, event, Relay(token));
+  new (self) SharedSubscription(device, event, PythonCallback(token));
 }
 
 /// Python may destroy a stream at any time, so each is transient.

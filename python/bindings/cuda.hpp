@@ -4,7 +4,7 @@
 
 namespace lowtide::python {
 
-/// Standing orders, and as much of lowtide/cuda.h as the adapters need from Python.
+/// Defaults for CUDA pools, and as much of lowtide/cuda.h as the adapters need from Python.
 void bind_cuda(nanobind::module_& module);
 
 }  // namespace lowtide::python

@@ -14,11 +14,11 @@
 #include "cuda.hpp"
 #include "lowtide/lowtide.h"
 #include "lowtide/lowtide.hpp"
-#include "meter.hpp"
 #include "numpy.hpp"
+#include "python_callback.hpp"
 #include "recording.hpp"
-#include "relay.hpp"
 #include "released_gil.hpp"
+#include "stages.hpp"
 #include "traces.hpp"
 
 namespace nb = nanobind;
@@ -83,13 +83,13 @@ void configure(Pool& pool, const std::map<std::string, std::string>& values) {
 }
 
 Subscription subscribe(Pool& pool, std::uint64_t token, bool last_resort) {
-  return pool.subscribe(last_resort ? Event::kLastResort : Event::kPressure, Relay(token));
+  return pool.subscribe(last_resort ? Event::kLastResort : Event::kPressure, PythonCallback(token));
 }
 
 void bind_callbacks(nb::module_& module) {
   nb::class_<Subscription>(module, "Subscription").def("reset", &Subscription::reset);
-  module.def("set_dispatcher", &Relay::set_dispatcher, nb::arg("dispatcher"));
-  module.def("close_dispatcher", &Relay::close);
+  module.def("set_dispatcher", &PythonCallback::set_dispatcher, nb::arg("dispatcher"));
+  module.def("close_dispatcher", &PythonCallback::close);
 }
 
 void bind_pool(nb::module_& module) {
@@ -121,7 +121,7 @@ NB_MODULE(_core, module) {
   lowtide::python::bind_settings(module);
   lowtide::python::bind_callbacks(module);
   lowtide::python::bind_pool(module);
-  lowtide::python::bind_meters(module);
+  lowtide::python::bind_stages(module);
   lowtide::python::bind_advisor(module);
   lowtide::python::bind_numpy(module);
   lowtide::python::bind_cuda(module);

@@ -5,8 +5,8 @@
 
 #include "call_sites.hpp"
 #include "lowtide/pool.hpp"
+#include "lowtide/pool_defaults.hpp"
 #include "lowtide/recording.hpp"
-#include "lowtide/standing.hpp"
 
 namespace nb = nanobind;
 

@@ -8,11 +8,11 @@ from lowtide import _core, accelerators, adapters
 from lowtide._bootstrap._lowtide_imports import after_import
 from lowtide._devices import (
     HOST,
+    is_managed_cuda,
     name_of,
     note_cuda_requested,
     note_installed,
     pool_of,
-    takes_orders,
 )
 from lowtide._pressure import collect_garbage_before_failing
 from lowtide._switch import is_disabled
@@ -72,7 +72,7 @@ def configure(device: Device, **settings: object) -> None:
     values = {name: str(value) for name, value in settings.items()}
     if name_of(device) in (mps.NAME, f"{mps.NAME}:0"):
         mps.configure(values)
-    elif takes_orders(name := name_of(device)):
+    elif is_managed_cuda(name := name_of(device)):
         _core.configure_shared(name, values)
     else:
         pool_of(device).configure(values)

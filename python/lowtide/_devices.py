@@ -35,7 +35,7 @@ def note_cuda_requested() -> None:
     _cuda_requested = True
 
 
-def takes_orders(name: str) -> bool:
+def is_managed_cuda(name: str) -> bool:
     """Whether the name is that of CUDA pools which lowtide manages, or will once they are used."""
     requested = _cuda_requested or bool(os.environ.get("_LOWTIDE_CUDA"))
     return requested and name.partition(":")[0] in (CUDA, PINNED)
@@ -45,7 +45,7 @@ def managed_pool(device: Device) -> _core.Pool | None:
     """None for a device that is observed, or not in use."""
     if (name := name_of(device)) == HOST:
         return pool_of(HOST) if host_is_managed() else None
-    accelerator = accelerators.named(name) if takes_orders(name) else None
+    accelerator = accelerators.named(name) if is_managed_cuda(name) else None
     return accelerator.pool if accelerator else None
 
 

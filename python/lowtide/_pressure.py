@@ -7,7 +7,7 @@ import gc
 import itertools
 
 from lowtide import _core
-from lowtide._devices import HOST, name_of, pool_of, takes_orders
+from lowtide._devices import HOST, is_managed_cuda, name_of, pool_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from lowtide._devices import Device
 
-# The pool knows a callback only by its token; see bindings/relay.hpp.
+# The pool knows a callback only by its token; see bindings/python_callback.hpp.
 _handles: dict[int, PressureHandle] = {}
 _tokens = itertools.count()
 _collectors: dict[str, PressureHandle] = {}
@@ -32,7 +32,7 @@ class PressureHandle:
         self._token = next(_tokens)
         self._subscription = (
             _core.SharedSubscription(name, self._token, last_resort)
-            if takes_orders(name := name_of(device))
+            if is_managed_cuda(name := name_of(device))
             else pool_of(name).subscribe(self._token, last_resort)
         )
         self._callback = callback

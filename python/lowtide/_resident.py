@@ -7,7 +7,7 @@ import sys
 from lowtide import _core
 from lowtide.accelerators.table import ALLOCATED, PEAK
 
-_since_reset: _core.Meter | None = None
+_since_reset: _core.StageTimer | None = None
 
 
 def stats() -> dict[str, int]:
@@ -21,7 +21,7 @@ def stats() -> dict[str, int]:
 
 def reset_peak() -> None:
     global _since_reset
-    _since_reset = _core.Meter()
+    _since_reset = _core.StageTimer()
 
 
 def _record() -> int:

@@ -5,7 +5,7 @@
 #include <charconv>
 
 #include "backend/host/host_backend.hpp"
-#include "capi/standing.hpp"
+#include "capi/pool_defaults.hpp"
 
 namespace lowtide::cuda {
 namespace {
@@ -35,9 +35,9 @@ constinit Pools::Immortal Pools::immortal;
 void Pools::after_fork_in_child() {
   forked_ = started_;
   for (int device = 0; device < card_limit_; ++device) {
-    if (const Card* found = existing(device)) found->backend.holdings().after_fork_in_child();
+    if (const Card* found = existing(device)) found->backend.owned_ranges().after_fork_in_child();
   }
-  if (pinned_ != nullptr) pinned_holdings_->after_fork_in_child();
+  if (pinned_ != nullptr) pinned_owned_ranges_->after_fork_in_child();
 }
 
 void Pools::require_no_fork() const {
@@ -69,7 +69,7 @@ Pool& Pools::pinned() {
   if (pinned_ != nullptr) return *pinned_;
   auto backend =
       std::make_unique<PinnedBackend>(Context::any(), std::make_unique<host::HostBackend>());
-  pinned_holdings_ = &backend->holdings();
+  pinned_owned_ranges_ = &backend->owned_ranges();
   auto pool = std::make_unique<Pool>(std::make_unique<PoolCore>(std::move(backend), Settings{}));
   adopt(*pool);
   pinned_ = pool.release();
@@ -79,7 +79,7 @@ Pool& Pools::pinned() {
 void Pools::adopt(Pool& pool) const {
   for (int capture = 0; capture < captures_; ++capture) pool.begin_capture();
   suggest_shared(pool.device(), {{"wait_timeout", kWaitTimeout}});
-  capi::take_standing_orders(pool);
+  capi::adopt_defaults(pool);
 }
 
 Pool* Pools::named(std::string_view name) {
@@ -105,11 +105,11 @@ std::vector<Pool*> Pools::all() const {
 Pools::Owner Pools::owner_of(Address address) const {
   for (int device = 0; device < card_limit_; ++device) {
     Card* found = existing(device);
-    if (found != nullptr && found->backend.holdings().contains(address))
+    if (found != nullptr && found->backend.owned_ranges().contains(address))
       return {&found->pool, device};
   }
   Pool* pool = pinned_;
-  return {pool != nullptr && pinned_holdings_->contains(address) ? pool : nullptr};
+  return {pool != nullptr && pinned_owned_ranges_->contains(address) ? pool : nullptr};
 }
 
 Pools::Owner Pools::required_owner_of(Address address) const {

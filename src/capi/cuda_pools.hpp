@@ -96,7 +96,7 @@ class Pools {
   std::array<std::atomic<Card*>, kMaxDevices> cards_{};
   std::atomic<int> card_limit_ = 0;  // Above every device that has a card.
   std::atomic<Pool*> pinned_ = nullptr;
-  const Holdings* pinned_holdings_ = nullptr;
+  const OwnedRanges* pinned_owned_ranges_ = nullptr;
   std::atomic<PoolCore*> only_card_ = nullptr;  // Null once there are two.
   std::atomic<bool> virtual_memory_ = true;
   std::atomic<bool> started_ = false;

@@ -50,22 +50,22 @@ ExtentId Arena::convert(ExtentId id, Range pages) {
 }
 
 void Arena::count_backed(std::size_t gained, std::size_t lost) {
-  tally_.backed += gained - lost;
-  if (tier_ < Tier::kLarge) tally_.small += gained - lost;
+  totals_.backed += gained - lost;
+  if (tier_ < Tier::kLarge) totals_.small += gained - lost;
 }
 
 void Arena::list(ExtentId id) {
   (is_free(id) ? free_ : vacant_).insert(id, extents_[id]);
   if (!is_free(id)) return;
-  tally_.free += extents_[id].range.size;
-  tally_.idle += idle_part(extents_[id]).size;
+  totals_.free += extents_[id].range.size;
+  totals_.idle += idle_part(extents_[id]).size;
 }
 
 void Arena::unlist(ExtentId id) {
   (is_free(id) ? free_ : vacant_).erase(extents_[id]);
   if (!is_free(id)) return;
-  tally_.free -= extents_[id].range.size;
-  tally_.idle -= idle_part(extents_[id]).size;
+  totals_.free -= extents_[id].range.size;
+  totals_.idle -= idle_part(extents_[id]).size;
 }
 
 ExtentId Arena::cut(ExtentId id, std::size_t size) {

@@ -11,7 +11,7 @@ namespace lowtide {
 enum class Tier : std::uint8_t { kSlab, kSmall, kLarge, kExtraLarge };
 
 /// Running sums over a group of arenas.
-struct Tally {
+struct ArenaTotals {
   std::size_t free = 0;    ///< The bytes of all free extents.
   std::size_t idle = 0;    ///< The part of those that is whole pages or whole heaps.
   std::size_t backed = 0;  ///< Free or not,
@@ -25,10 +25,11 @@ struct Tally {
 class Arena {
  public:
   /// A `page_size` of 0 means that memory comes in heaps.
-  Arena(ExtentTable& extents, std::uint16_t id, Tier tier, std::size_t page_size, Tally& tally)
+  Arena(ExtentTable& extents, std::uint16_t id, Tier tier, std::size_t page_size,
+        ArenaTotals& totals)
       : extents_(extents),
         page_size_(page_size),
-        tally_(tally),
+        totals_(totals),
         id_(id),
         tier_(tier),
         free_(extents),
@@ -60,8 +61,8 @@ class Arena {
   void take(ExtentId id, std::size_t size) {
     Extent& extent = extents_[id];
     const Range whole = extent.range;
-    tally_.free -= size;
-    tally_.idle -= idle_around(extent, whole.first(size)).size;
+    totals_.free -= size;
+    totals_.idle -= idle_around(extent, whole.first(size)).size;
     free_.erase(extent);
     if (whole.size > size) {
       const ExtentId rest = split(id, size);
@@ -90,8 +91,8 @@ class Arena {
     }
     free_.insert(id, *extent);
     const Range idle = idle_around(*extent, block);
-    tally_.free += block.size;
-    tally_.idle += idle.size;
+    totals_.free += block.size;
+    totals_.idle += idle.size;
     return idle;
   }
 
@@ -162,7 +163,7 @@ class Arena {
 
   ExtentTable& extents_;
   std::size_t page_size_;
-  Tally& tally_;
+  ArenaTotals& totals_;
   std::uint16_t id_;
   Tier tier_;
   SizeIndex free_;

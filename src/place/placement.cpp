@@ -21,7 +21,7 @@ Arena& Placement::add_arena(Lane& lane, Tier tier) {
   lane_by_arena_.back() = &lane;
   const auto id = static_cast<std::uint16_t>(arenas_.size());
   return *arenas_.emplace_back(
-      std::make_unique<Arena>(extents_, id, tier, geometry_.page_size, lane.tally));
+      std::make_unique<Arena>(extents_, id, tier, geometry_.page_size, lane.totals));
 }
 
 void Placement::add_arenas(Lane& lane) {
@@ -54,13 +54,13 @@ Address Placement::place_at(const Spot& spot, Address address) {
 }
 
 Placement::Shares Placement::shares() const {
-  Shares shares{.cached = common_idle(), .small = common_.tally.small};
+  Shares shares{.cached = common_idle(), .small = common_.totals.small};
   for (const auto& lane : other_lanes_) {
-    shares.small += lane->tally.small;
+    shares.small += lane->totals.small;
     if (lane->held) {
-      shares.held += lane->tally.free;
+      shares.held += lane->totals.free;
     } else {
-      (lane->fenced ? shares.fenced : shares.cached) += lane->tally.idle;
+      (lane->fenced ? shares.fenced : shares.cached) += lane->totals.idle;
     }
   }
   return shares;
@@ -71,7 +71,7 @@ std::vector<Idle> Placement::find_idle(std::size_t enough) {
   std::vector<Idle> found;
   for (std::size_t index = 0; index < arenas_.size(); ++index) {
     const Lane& lane = *lane_by_arena_[index];
-    if (!lane.open() || lane.tally.idle == 0) continue;
+    if (!lane.open() || lane.totals.idle == 0) continue;
     Arena& arena = *arenas_[index];
     std::size_t sum = 0;
     arena.free_extents().each(geometry_.page_size, [&](ExtentId id) {

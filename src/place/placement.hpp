@@ -18,14 +18,14 @@ struct Geometry {
 
 /// Memory that only some requests may use: those of one ordered stream, or of one private pool.
 struct Lane {
-  Tally tally;
+  ArenaTotals totals;
   std::array<Arena*, 3> arenas{};  ///< Small, large and extra large.
   std::size_t number = 0;          ///< Counts from 0 for the common lane.
   bool fenced = false;             ///< Its stream may still use its free memory.
   bool held = false;               ///< It belongs to a private pool.
 
   /// Whether nothing in it is live or pending.
-  [[nodiscard]] bool empty() const { return tally.free == tally.backed; }
+  [[nodiscard]] bool empty() const { return totals.free == totals.backed; }
   [[nodiscard]] bool open() const { return !fenced && !held; }
 };
 
@@ -165,7 +165,7 @@ class Placement {
 
   /// All that is cached while there is no lane but the common one.
   [[nodiscard]] std::size_t common_idle() const {
-    return common_.tally.idle + slabs_.dormant_bytes();
+    return common_.totals.idle + slabs_.dormant_bytes();
   }
   [[nodiscard]] Shares shares() const;
 

@@ -12,7 +12,7 @@ using namespace std::chrono_literals;
 constexpr Duration kFirstPressureDelay = 1s;
 constexpr Duration kLeastTimeBetweenRuns = 50ms;
 
-constexpr int kMaxPatience = 64;
+constexpr int kMaxFactor = 64;
 /// A release was worth it if the memory stayed away for this many times the delay.
 constexpr int kWorthwhileDelays = 10;
 
@@ -27,19 +27,19 @@ Stamp to_stamp(Duration time) {
 
 }  // namespace
 
-void Patience::on_release(std::size_t bytes, const Store& store, Time now) {
+void Backoff::on_release(std::size_t bytes, const Store& store, Time now) {
   if (bytes == 0) return;
   if (released_ == 0) grown_then_ = store.grown();
   released_ += bytes;
   released_at_ = now;
 }
 
-void Patience::review(Duration first, const Store& store, Time now) {
+void Backoff::review(Duration first, const Store& store, Time now) {
   if (released_ == 0) return;
   if (now - released_at_ > kWorthwhileDelays * delay(first)) {
     factor_ = std::max(1, factor_ / 2);
   } else if (store.grown() - grown_then_ >= released_ / 2) {
-    factor_ = std::min(kMaxPatience, factor_ * 2);
+    factor_ = std::min(kMaxFactor, factor_ * 2);
   } else {
     return;
   }
@@ -76,12 +76,12 @@ Collector::Outcome Collector::run(Time now) {
   return outcome;
 }
 
-std::size_t Collector::release(std::size_t wanted, Patience& patience, Duration first_delay,
+std::size_t Collector::release(std::size_t wanted, Backoff& backoff, Duration first_delay,
                                Time now) {
   constexpr Duration kLongestAge = std::chrono::milliseconds(INT32_MAX);
-  const Stamp min_age = to_stamp(std::min(patience.delay(first_delay), kLongestAge));
+  const Stamp min_age = to_stamp(std::min(backoff.delay(first_delay), kLongestAge));
   const std::size_t released = store_.release_oldest(wanted, min_age);
-  patience.on_release(released, store_, now);
+  backoff.on_release(released, store_, now);
   return released;
 }
 

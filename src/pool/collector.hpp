@@ -9,7 +9,7 @@ namespace lowtide {
 
 /// How long cache must lie idle before it goes: twice as long each time that what went was soon
 /// needed again, and half as long when it was not.
-class Patience {
+class Backoff {
  public:
   [[nodiscard]] Duration delay(Duration first) const { return first * factor_; }
 
@@ -48,13 +48,13 @@ class Collector {
 
  private:
   bool outside_is_growing(Time now);
-  std::size_t release(std::size_t wanted, Patience& patience, Duration first_delay, Time now);
+  std::size_t release(std::size_t wanted, Backoff& backoff, Duration first_delay, Time now);
 
   Store& store_;
   const Gauge& gauge_;
   const Config& config_;
-  Patience under_pressure_;
-  Patience when_idle_;
+  Backoff under_pressure_;
+  Backoff when_idle_;
   std::optional<Time> last_run_;
   std::optional<std::size_t> outside_peak_;
   Time outside_peak_at_;

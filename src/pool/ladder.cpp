@@ -37,7 +37,7 @@ Address PoolCore::Ladder::climb() {
   if (size_ > kMaxBlockSize) fail();
   if (const Address block = search(); block != 0) return block;
   pool_.ledger_.count_retry();
-  pool_.tell(&Witness::on_pressure, size_);
+  pool_.notify_tracers(&Tracer::on_pressure, size_);
   while (wait_for_streams() || call_back(false) || release_everything() || call_back(true)) {
     if (const Address block = search(); block != 0) return block;
   }
@@ -150,7 +150,7 @@ bool PoolCore::Ladder::wait_for(std::vector<StreamTable::Awaited>& awaited) {
   }
   const auto others = [&](const auto& next) { return next.stream.get() != request_.stream; };
   if (std::ranges::none_of(awaited, others) || ++naps_ > kMaxNaps) return false;
-  section_.unlocked([&] {
+  guard_.unlocked([&] {
     awaited.clear();
     std::this_thread::sleep_for(kNap);
   });
@@ -161,7 +161,7 @@ bool PoolCore::Ladder::wait_for(std::vector<StreamTable::Awaited>& awaited) {
 template <typename Work>
 void PoolCore::Ladder::call_stream(const Work& work) {
   const Time start = pool_.now();
-  section_.calling_streams(true, work);
+  guard_.calling_streams(true, work);
   wait_left_ -= std::max(kLeastCharge, pool_.now() - start);
 }
 
@@ -192,7 +192,7 @@ bool PoolCore::Ladder::call_back(bool last_resort) {
   auto called = std::ranges::find(called_, listener->id(), &Called::id);
   if (called == called_.end()) called = called_.insert(called, {listener->id()});
 
-  section_.unlocked([&] { listener->call({.event = listener->event(), .size = size_}); });
+  guard_.unlocked([&] { listener->call({.event = listener->event(), .size = size_}); });
 
   const std::size_t recovered = excess(before.current, allocated.current);
   const bool any_freed = allocated.total - allocated.current > before.total - before.current;
@@ -204,7 +204,7 @@ bool PoolCore::Ladder::call_back(bool last_resort) {
     called->spent = true;
     if (!called->ever_fruitful) listener->on_fruitless(start, pool_.now(), allocated.total);
   }
-  section_.unlocked([&] { listener.reset(); });  // It may have been unsubscribed meanwhile.
+  guard_.unlocked([&] { listener.reset(); });  // It may have been unsubscribed meanwhile.
   pool_.log("a callback recovered ", format_bytes(recovered));
   return true;
 }
@@ -222,7 +222,7 @@ bool PoolCore::Ladder::release_everything() {
 
 void PoolCore::Ladder::draw_on_siblings(std::size_t released) {
   std::vector<StreamTable::Awaited> awaited;
-  section_.unlocked([&] {
+  guard_.unlocked([&] {
     PoolSet::instance().visit_siblings(pool_, [&](PoolCore& sibling) {
       released += sibling.empty_cache();
       const std::scoped_lock guard(sibling.lock_);
@@ -237,20 +237,20 @@ void PoolCore::Ladder::draw_on_siblings(std::size_t released) {
   wait_left_ -= kLeastCharge;
   if (released > 0 ? wait_left_ > Duration::zero() : wait_for(awaited))
     released_everything_ = false;
-  section_.unlocked([&] { awaited.clear(); });
+  guard_.unlocked([&] { awaited.clear(); });
 }
 
 void PoolCore::Ladder::fail() {
   pool_.ledger_.count_failure();
   pool_.gauge_.read(pool_.store_->reserved(), pool_.now(), std::min(size_, kMaxBlockSize));
-  pool_.balance();
-  pool_.tell(&Witness::on_balanced, pool_.ledger_.stats(), pool_.gauge_);
-  pool_.tell(&Witness::on_failure, size_);
-  const std::string message = explain_failure(size_, pool_.balanced_stats(), pool_.gauge_,
-                                              pool_.config_, pool_.capturing());
+  pool_.update_counters();
+  pool_.notify_tracers(&Tracer::on_counters, pool_.ledger_.stats(), pool_.gauge_);
+  pool_.notify_tracers(&Tracer::on_failure, size_);
+  const std::string message =
+      explain_failure(size_, pool_.current_stats(), pool_.gauge_, pool_.config_, pool_.capturing());
   pool_.log("refused ", format_bytes(size_));
-  section_.announce({.event = Event::kFailure, .size = size_, .message = message});
-  section_.unlocked([] {});  // Delivers the notice while its message lives.
+  guard_.announce({.event = Event::kFailure, .size = size_, .message = message});
+  guard_.unlocked([] {});  // Delivers the notice while its message lives.
   throw OutOfMemory(message);
 }
 

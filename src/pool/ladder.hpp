@@ -2,17 +2,17 @@
 
 #include <vector>
 
-#include "pool/section.hpp"
+#include "pool/pool_guard.hpp"
 
 namespace lowtide {
 
 /// Serves one request that found no free memory, trying ever costlier ways to make room.
 class PoolCore::Ladder {
  public:
-  Ladder(PoolCore& pool, Section& section, std::size_t size, std::size_t alignment,
+  Ladder(PoolCore& pool, PoolGuard& guard, std::size_t size, std::size_t alignment,
          const Request& request)
       : pool_(pool),
-        section_(section),
+        guard_(guard),
         size_(size),
         alignment_(alignment),
         request_(request),
@@ -47,7 +47,7 @@ class PoolCore::Ladder {
   [[noreturn]] void fail();
 
   PoolCore& pool_;
-  Section& section_;
+  PoolGuard& guard_;
   std::size_t size_;
   std::size_t alignment_;
   const Request& request_;

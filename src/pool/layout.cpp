@@ -1,7 +1,7 @@
 // A pool's memory, piece by piece.
 #include <algorithm>
 
-#include "pool/section.hpp"
+#include "pool/pool_guard.hpp"
 
 namespace lowtide {
 namespace {
@@ -59,30 +59,30 @@ std::vector<Segment> PoolCore::segments() {
 }
 
 std::vector<Segment> PoolCore::layout() {
-  const Section section(*this);
+  const PoolGuard guard(*this);
   poll_streams();
   return segments();
 }
 
-void PoolCore::watch(Witness& witness) {
-  const Section section(*this);
+void PoolCore::add_tracer(Tracer& tracer) {
+  const PoolGuard guard(*this);
   const std::vector<Segment> found = segments();
-  witnesses_.push_back(&witness);
+  tracers_.push_back(&tracer);
   update_warm_path();
   for (const Segment& segment : found) {
     for (const Piece& piece : segment.pieces) {
       if (piece.state != Piece::State::kAllocated) continue;
       const Address block = to_address(piece.address);
       const ExtentId id = placement_.extents().find_block(block);  // A slot gets the dummy.
-      witness.on_allocated(block, piece.requested, placement_.extents()[id].stream,
-                           segment.private_pool);
+      tracer.on_allocated(block, piece.requested, placement_.extents()[id].stream,
+                          segment.private_pool);
     }
   }
 }
 
-void PoolCore::unwatch(Witness& witness) {
+void PoolCore::remove_tracer(Tracer& tracer) {
   const std::scoped_lock guard(lock_);
-  std::erase(witnesses_, &witness);
+  std::erase(tracers_, &tracer);
   update_warm_path();
 }
 

@@ -44,8 +44,8 @@ class Ledger {
     stats_.allocated.current -= size.rounded;
   }
 
-  // The same with `balance`, for a pool with no pending or held bytes. An allocation can only lower
-  // the cached bytes, and a free can only raise them.
+  // The same with `update_counters`, for a pool with no pending or held bytes. An allocation can
+  // only lower the cached bytes, and a free can only raise them.
   void add_plain_block(BlockSize size, std::size_t cached) {
     add_block(size);
     const std::size_t taken = std::exchange(stats_.cached.current, cached) - cached;
@@ -86,7 +86,7 @@ class Ledger {
   }
 
   /// This ends every operation, so that the peaks never see one half done.
-  void balance(std::size_t cached, std::size_t pending, std::size_t held) {
+  void update_counters(std::size_t cached, std::size_t pending, std::size_t held) {
     set(stats_.pending, pending);
     set(stats_.held, held);
     set(stats_.cached, cached);

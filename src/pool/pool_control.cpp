@@ -1,8 +1,8 @@
 // The parts of PoolCore that no allocation passes through.
 #include <thread>
 
+#include "pool/pool_guard.hpp"
 #include "pool/pool_set.hpp"
-#include "pool/section.hpp"
 
 namespace lowtide {
 
@@ -19,8 +19,8 @@ Location PoolCore::locate(Address block) {
 
 std::size_t PoolCore::empty_cache() {
   std::vector<std::shared_ptr<Stream>> dropped;  // Outlives the lock.
-  Section section(*this);
-  flush_streams(section, Flush::kAllAndWait);
+  PoolGuard guard(*this);
+  flush_streams(guard, Flush::kAllAndWait);
   if (capturing() || orphaned_) return 0;
   poll_streams();
   dropped = streams_.prune();
@@ -38,11 +38,11 @@ std::size_t PoolCore::release_all() {
 
 std::size_t PoolCore::collect() {
   std::vector<std::shared_ptr<Stream>> dropped;  // Outlives the lock.
-  Section section(*this);
+  PoolGuard guard(*this);
   // A lane's cache can be released only after its stream has been marked.
   const bool may_release =
       config_.idle_release > Duration::zero() || gauge_.over_low_mark(store_->reserved()) > 0;
-  flush_streams(section, may_release ? Flush::kAll : Flush::kQueues);
+  flush_streams(guard, may_release ? Flush::kAll : Flush::kQueues);
   if (capturing() || orphaned_) return 0;
   poll_streams();
   dropped = streams_.prune();
@@ -72,7 +72,7 @@ Duration PoolCore::tend() {
 void PoolCore::look_at_headroom(Time time) {
   // A pool with no cache that nobody has used for this long is not worth frequent looks.
   constexpr Duration kQuiet = std::chrono::seconds(2);
-  const Section section(*this);
+  const PoolGuard guard(*this);
   if (store_->reserved() == 0 || capturing()) return;
   look_interval_ = Duration::zero();  // The thread is awake.
   gauge_.read(store_->reserved(), time);
@@ -90,7 +90,7 @@ void PoolCore::record_stream(Address block, Stream& stream) {
   if (block == 0) return;
   const std::scoped_lock guard(lock_);
   static_cast<void>(live_block(block));
-  tell(&Witness::on_stream_use, block, streams_.record(block, stream));
+  notify_tracers(&Tracer::on_stream_use, block, streams_.record(block, stream));
 }
 
 PrivatePool PoolCore::create_private_pool() {
@@ -101,17 +101,17 @@ PrivatePool PoolCore::create_private_pool() {
 }
 
 void PoolCore::release_private_pool(PrivatePool pool) {
-  const Section section(*this);
+  const PoolGuard guard(*this);
   streams_.release_private_pool(pool);
 }
 
 void PoolCore::begin_capture() {
-  Section section(*this);
+  PoolGuard guard(*this);
   ++captures_;
   update_warm_path();
   // Other threads' waits end within one slice.
   while (stream_calls_ > 0) {
-    section.unlocked([] { std::this_thread::sleep_for(std::chrono::microseconds(100)); });
+    guard.unlocked([] { std::this_thread::sleep_for(std::chrono::microseconds(100)); });
   }
 }
 
@@ -155,7 +155,7 @@ Usage PoolCore::usage() {
 Stats PoolCore::stats() {
   const std::scoped_lock guard(lock_);
   poll_streams();
-  return balanced_stats();
+  return current_stats();
 }
 
 ClassStats PoolCore::class_stats() {
@@ -170,10 +170,10 @@ void PoolCore::reset_peaks() {
 }
 
 void PoolCore::configure(const Settings& settings) {
-  Section section(*this);
+  PoolGuard guard(*this);
   config_ = config_.with(settings);
   backend_->configure(config_);
-  if (store_->reserved() > gauge_.limit()) flush_streams(section, Flush::kAllAndWait);
+  if (store_->reserved() > gauge_.limit()) flush_streams(guard, Flush::kAllAndWait);
   if (capturing() || orphaned_) return;
   // A limit that was lowered holds at once, as far as the cache allows.
   poll_streams();
@@ -213,7 +213,7 @@ void PoolCore::after_fork(bool in_child) noexcept {
     headroom_.review(/*may_release=*/false);
     update_warm_path();
   }
-  balance();
+  update_counters();
 }
 
 }  // namespace lowtide

@@ -58,12 +58,12 @@ Address PoolCore::allocate(std::size_t size, const Request& request) {
   const std::scoped_lock guard(lock_);
   const Spot spot = streams_.warm_spot(size, stream);
   if (!unobserved_ || spot.lane == nullptr) return 0;
-  const std::size_t idle = spot.lane->tally.idle;
+  const std::size_t idle = spot.lane->totals.idle;
   const Address block = placement_.place_quickly(size, *spot.lane, spot.stream);
   if (block == 0) return 0;
   streams_.on_placed_warm();
   ledger_.add_classed_block({size, placement_.rounded(size)});
-  ledger_.change_idle(spot.lane->fenced, idle, spot.lane->tally.idle);
+  ledger_.change_idle(spot.lane->fenced, idle, spot.lane->totals.idle);
   return block;
 }
 
@@ -73,10 +73,10 @@ Address PoolCore::allocate(std::size_t size, const Request& request) {
   if (!unobserved_ || stream_waits_ > 0 || id == kNoExtent) return false;
   const Lane* lane = streams_.warm_lane(id);
   if (lane == nullptr) return false;
-  const std::size_t idle = lane->tally.idle;
+  const std::size_t idle = lane->totals.idle;
   ledger_.remove_classed_block(placement_.size_of(id));
   streams_.free_warm(id, *lane);
-  ledger_.change_idle(true, idle, lane->tally.idle);
+  ledger_.change_idle(true, idle, lane->totals.idle);
   return true;
 }
 
@@ -84,7 +84,7 @@ Address PoolCore::allocate_in_full(std::size_t size, const Request& request) {
   const std::size_t alignment = checked_alignment(request);
   if (size == 0) return 0;
 
-  Section section(*this);
+  PoolGuard guard(*this);
   check_headroom();
   const Spot spot = streams_.spot_for(size, alignment, request);
   Address block = 0;
@@ -102,34 +102,34 @@ Address PoolCore::allocate_in_full(std::size_t size, const Request& request) {
   if (block != 0) {
     streams_.on_placed(spot);
   } else {
-    block = Ladder(*this, section, size, alignment, request).climb();
+    block = Ladder(*this, guard, size, alignment, request).climb();
   }
   const BlockSize sizes{size, placement_.rounded(size)};
   has_streams() ? ledger_.add_classed_block(sizes) : ledger_.add_block(sizes);
   store_->on_placed(block);
   headroom_.on_placed({block, sizes.rounded});
-  if (!witnesses_.empty()) {
+  if (!tracers_.empty()) {
     const StreamId stream = placement_.extents()[placement_.extents().find_block(block)].stream;
-    tell(&Witness::on_allocated, block, size, stream, request.private_pool);
+    notify_tracers(&Tracer::on_allocated, block, size, stream, request.private_pool);
   }
   if (request.zeroed) pages_->zero({block, sizes.rounded});
   if (pages_ != nullptr) pages_->mark({block, sizes.rounded}, size);
   if (request.stream != nullptr) commit_if_tight();
-  section.announce({.event = Event::kAllocated, .block = to_pointer(block), .size = size});
+  guard.announce({.event = Event::kAllocated, .block = to_pointer(block), .size = size});
   return block;
 }
 
 void PoolCore::deallocate_in_full(Address block) {
   if (block == 0) return;
-  Section section(*this);
+  PoolGuard guard(*this);
   BlockSize size = live_block(block);
   if (callbacks_.any(Event::kFreed)) {
-    section.announce({.event = Event::kFreed, .block = to_pointer(block), .size = size.requested});
-    section.unlocked([] {});
+    guard.announce({.event = Event::kFreed, .block = to_pointer(block), .size = size.requested});
+    guard.unlocked([] {});
     size = live_block(block);
   }
   has_streams() ? ledger_.remove_classed_block(size) : ledger_.remove_block(size);
-  tell(&Witness::on_freed, block, size.requested);
+  notify_tracers(&Tracer::on_freed, block, size.requested);
   if (pages_ != nullptr) pages_->mark({block, size.rounded}, 0);
   const std::size_t queued = streams_.queued_bytes();
   const Range idle = streams_.free(block, stream_waits_ > 0 && !capturing());
@@ -138,7 +138,7 @@ void PoolCore::deallocate_in_full(Address block) {
   // Marking the streams now keeps the block from waiting for work that comes later.
   if (traits_.streams == Streams::kOrdered && streams_.queued_bytes() > queued) {
     try {
-      flush_streams(section, Flush::kQueues);
+      flush_streams(guard, Flush::kQueues);
     } catch (const std::exception& error) {
       log("a freed block stays pending, as its stream could not be marked: ", error.what());
     }
@@ -185,12 +185,12 @@ void PoolCore::commit_if_tight() {
   if (tight()) streams_.ask_to_commit();
 }
 
-void PoolCore::flush_streams(Section& section, Flush flush) {
+void PoolCore::flush_streams(PoolGuard& guard, Flush flush) {
   if (capturing() || orphaned_) return;
   std::vector<StreamTable::Awaited> awaited = streams_.committable(flush != Flush::kQueues);
   if (awaited.empty()) return;
   const Duration timeout = config_.wait_timeout;
-  section.calling_streams(flush == Flush::kAllAndWait, [&] {
+  guard.calling_streams(flush == Flush::kAllAndWait, [&] {
     const auto held = std::move(awaited);  // The last reference to a stream goes unlocked.
     for (const auto& [stream, tick] : held) {
       if (tick > stream->submitted()) stream->commit();
@@ -225,28 +225,28 @@ void PoolCore::check_headroom() {
   PoolSet::instance().tend_now();
 }
 
-void PoolCore::balance() {
+void PoolCore::update_counters() {
   const Placement::Shares shares = placement_.shares();
   ledger_.set_reserved(store_->reserved(), shares.small, store_->grown());
-  ledger_.balance(shares.cached, streams_.queued_bytes() + shares.fenced, shares.held);
+  ledger_.update_counters(shares.cached, streams_.queued_bytes() + shares.fenced, shares.held);
 }
 
-Stats PoolCore::balanced_stats() {
-  balance();
+Stats PoolCore::current_stats() {
+  update_counters();
   Stats stats = ledger_.snapshot();
   stats.system_calls = backend_->system_calls();
   stats.moved = store_->moved();
-  if (const std::size_t pinned = store_->pinned(); pinned > 0) {
-    stats.cached.current -= pinned;
-    stats.stranded.current += pinned;
-    stats.stranded.total += pinned;
+  if (const std::size_t unreleasable = store_->unreleasable(); unreleasable > 0) {
+    stats.cached.current -= unreleasable;
+    stats.stranded.current += unreleasable;
+    stats.stranded.total += unreleasable;
     stats.stranded.peak = std::max(stats.stranded.peak, stats.stranded.current);
   }
   return stats;
 }
 
 void PoolCore::update_warm_path() {
-  unobserved_ = pages_ != nullptr && !pages_->checked() && witnesses_.empty() &&
+  unobserved_ = pages_ != nullptr && !pages_->checked() && tracers_.empty() &&
                 !callbacks_.any(Event::kAllocated) && !callbacks_.any(Event::kFreed);
   const bool plain = unobserved_ && streams_.unused() && !capturing() && !headroom_.releasing();
   // A slot comes from a slab that is open already, and so takes no page that may have been offered.

@@ -16,7 +16,7 @@
 #include "pool/headroom.hpp"
 #include "pool/ledger.hpp"
 #include "pool/streams.hpp"
-#include "pool/witness.hpp"
+#include "pool/tracer.hpp"
 #include "store/store.hpp"
 
 namespace lowtide {
@@ -101,9 +101,9 @@ class PoolCore {
   Address allocate_in_lane(std::size_t size, const Stream& stream);
   bool deallocate_in_lane(Address block);
 
-  /// The witness first hears of every live block. No call reaches it after `unwatch` returns.
-  void watch(Witness& witness);
-  void unwatch(Witness& witness);
+  /// The tracer first receives every live block. No call reaches it after `remove_tracer` returns.
+  void add_tracer(Tracer& tracer);
+  void remove_tracer(Tracer& tracer);
 
   /// For peak scopes.
   template <typename Work>
@@ -121,7 +121,7 @@ class PoolCore {
   void after_fork(bool in_child) noexcept;
 
  private:
-  class Section;
+  class PoolGuard;
   class Ladder;
 
   Address allocate_in_full(std::size_t size, const Request& request);
@@ -138,7 +138,7 @@ class PoolCore {
   void commit_if_tight();
   /// How much to ask of the streams that any thread may commit.
   enum class Flush : std::uint8_t { kQueues, kAll, kAllAndWait };
-  void flush_streams(Section& section, Flush flush);
+  void flush_streams(PoolGuard& guard, Flush flush);
   [[nodiscard]] std::vector<Segment> segments();
   std::size_t run_collector(Time time);
   std::size_t release_all();
@@ -148,13 +148,14 @@ class PoolCore {
   void check_headroom();
   void look_at_headroom(Time time);
   /// Brings the ledger up to date with placement and the store.
-  void balance();
-  [[nodiscard]] Stats balanced_stats();
+  void update_counters();
+  [[nodiscard]] Stats current_stats();
   void update_warm_path();
 
   template <typename... Parameters, typename... Arguments>
-  void tell(void (Witness::*event)(Parameters...) noexcept, const Arguments&... arguments) {
-    for (Witness* witness : witnesses_) (witness->*event)(arguments...);
+  void notify_tracers(void (Tracer::*event)(Parameters...) noexcept,
+                      const Arguments&... arguments) {
+    for (Tracer* tracer : tracers_) (tracer->*event)(arguments...);
   }
 
   template <typename... Parts>
@@ -164,7 +165,7 @@ class PoolCore {
 
   Lock lock_;
   std::size_t plain_limit_ = 0;  // The largest block of the plain warm path, or 0 if it is closed.
-  bool unobserved_ = false;      // Nothing needs to hear of each block.
+  bool unobserved_ = false;      // No tracer or callback is told of each block.
   Ledger ledger_;
   std::unique_ptr<Backend> backend_;
   DeviceTraits traits_;
@@ -178,7 +179,7 @@ class PoolCore {
   Headroom headroom_;
   Collector collector_;
   Callbacks callbacks_;
-  std::vector<Witness*> witnesses_;
+  std::vector<Tracer*> tracers_;
   Clock clock_;
   std::size_t announced_release_ = 0;  // The store's total, as of the last kReleased.
   // For the background thread.

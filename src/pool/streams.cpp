@@ -192,7 +192,7 @@ std::vector<StreamTable::Awaited> StreamTable::awaited() const {
     found.push_back({waiting.queue.front().order, {waiting.stream, waiting.queue.front().tick}});
   }
   for (const LaneUse& use : lanes_) {
-    if (!use.lane->fenced || use.lane->held || use.lane->tally.idle == 0) continue;
+    if (!use.lane->fenced || use.lane->held || use.lane->totals.idle == 0) continue;
     found.push_back({use.order, {entries_[use.stream - 1].stream, use.fence}});
   }
   std::ranges::sort(found, {}, [](const auto& ordered) { return ordered.first; });
@@ -208,7 +208,7 @@ std::vector<StreamTable::Awaited> StreamTable::committable(bool with_lanes) cons
     if (!waiting.stream || !waiting.commits_anywhere) continue;
     Tick last = waiting.queue.empty() ? 0 : waiting.queue.back().tick;
     for (const LaneUse& use : lanes_) {
-      const bool frees_cache = use.lane->fenced && !use.lane->held && use.lane->tally.idle > 0;
+      const bool frees_cache = use.lane->fenced && !use.lane->held && use.lane->totals.idle > 0;
       if (with_lanes && use.entry == &waiting && frees_cache) last = std::max(last, use.fence);
     }
     if (last > 0) found.push_back({waiting.stream, last});

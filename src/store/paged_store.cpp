@@ -44,7 +44,7 @@ bool PagedStore::owns(Address address) const {
   return Range{begin, reservation.size}.contains(address);
 }
 
-std::size_t PagedStore::pinned() {
+std::size_t PagedStore::unreleasable() {
   if (traits_.max_chunk == 0) return 0;
   std::size_t bytes = 0;
   for (const Idle& idle : placement_.find_idle(SIZE_MAX)) {

@@ -19,7 +19,7 @@ class PagedStore final : public Store {
   ~PagedStore() override;
 
   [[nodiscard]] bool owns(Address address) const override;
-  [[nodiscard]] std::size_t pinned() override;
+  [[nodiscard]] std::size_t unreleasable() override;
   bool supply(Placement::Need need, const Room& room) override;
   void on_placed(Address block) override;
   void before_fork() override;

@@ -34,7 +34,7 @@ class Store {
   [[nodiscard]] virtual bool owns(Address address) const = 0;
   /// The idle pages that cannot go back, as they share a chunk with a block. Takes time for each
   /// idle extent.
-  [[nodiscard]] virtual std::size_t pinned() { return 0; }
+  [[nodiscard]] virtual std::size_t unreleasable() { return 0; }
   /// Throws InvalidArgument unless the store has heaps.
   [[nodiscard]] virtual Location locate(Address block) const;
 

@@ -40,14 +40,14 @@ class Recording::State {
     });
     if (devices_.empty() || devices_.back().pool != &pool) return;
     static_cast<void>(pool.usage());  // So that the trace starts with the device's bounds.
-    pool.watch(devices_.back());
+    pool.add_tracer(devices_.back());
   }
 
   void close() noexcept {
     // In a child, another thread of the parent may have held either lock.
     std::unique_lock guard(membership_, std::defer_lock);
     if (!inherited()) guard.lock();
-    for (Device& device : devices_) device.pool->unwatch(device);
+    for (Device& device : devices_) device.pool->remove_tracer(device);
     devices_.clear();
     write([&](trace::Writer& writer) {
       writer.end();
@@ -75,7 +75,7 @@ class Recording::State {
   }
 
  private:
-  class Device final : public Witness {
+  class Device final : public Tracer {
    public:
     Device(State& state, PoolCore& watched, std::uint32_t number)
         : pool(&watched), state_(state), number_(number) {}
@@ -102,7 +102,7 @@ class Recording::State {
       state_.write_timed([&](trace::Writer& writer) { writer.failure(number_, size, {}); });
     }
 
-    void on_balanced(const Stats& stats, const Gauge& gauge) noexcept override {
+    void on_counters(const Stats& stats, const Gauge& gauge) noexcept override {
       begun_ = true;
       const MemoryState state{stats.reserved.current, stats.pending.current, stats.held.current,
                               stats.cached.current};

@@ -1,4 +1,4 @@
-// Looking inside a pool: its layout, and witnesses.
+// Looking inside a pool: its layout, and tracers.
 #include <gtest/gtest.h>
 
 #include <map>
@@ -54,7 +54,7 @@ TEST_P(Layout, ShowsPendingBlocksAndPrivatePools) {
   stream->commit();
 }
 
-struct Diary : Witness {
+struct EventLog : Tracer {
   void on_allocated(Address /*block*/, std::size_t size, StreamId /*stream*/,
                     PrivatePool /*owner*/) noexcept override {
     text += concat("+", size);
@@ -65,7 +65,7 @@ struct Diary : Witness {
   void on_stream_use(Address /*block*/, StreamId /*stream*/) noexcept override { text += 's'; }
   void on_pressure(std::size_t /*size*/) noexcept override { text += 'p'; }
   void on_failure(std::size_t /*size*/) noexcept override { text += 'f'; }
-  void on_balanced(const Stats& stats, const Gauge& /*gauge*/) noexcept override {
+  void on_counters(const Stats& stats, const Gauge& /*gauge*/) noexcept override {
     live = stats.requested.current;
   }
 
@@ -73,18 +73,18 @@ struct Diary : Witness {
   std::size_t live = 0;
 };
 
-TEST(Witnesses, HearOfLiveBlocksAndThenOfEverythingInOrder) {
+TEST(Tracers, ReceiveLiveBlocksAndThenEveryEventInOrder) {
   Pool pool(Settings{{"limit", "8MiB"}});
   Buffer early(pool, 10);
-  Diary diary;
-  PoolCore::of(pool).watch(diary);
+  EventLog log;
+  PoolCore::of(pool).add_tracer(log);
   const Buffer late(pool, 5000);
   early.reset();
   EXPECT_NE(refusal(pool, 9 * kMiB), "");
-  PoolCore::of(pool).unwatch(diary);
+  PoolCore::of(pool).remove_tracer(log);
   const Buffer unseen(pool, 7);
-  EXPECT_EQ(diary.text, "+10+5000-10pf");
-  EXPECT_EQ(diary.live, 5000U);
+  EXPECT_EQ(log.text, "+10+5000-10pf");
+  EXPECT_EQ(log.live, 5000U);
 }
 
 }  // namespace

@@ -11,11 +11,10 @@ import sys
 from pathlib import Path
 
 import cgroup
+import lowtide
 import scenarios
 from cgroup import MiB
 from forked import run_forked
-
-import lowtide
 
 SWAP_DEVICE = "/dev/vdb"
 CACHED_FILE = Path("cached")

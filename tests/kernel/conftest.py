@@ -6,9 +6,9 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import pytest
-from guest import HERE, ROOT, Guest
 
 import lowtide
+from guest import HERE, ROOT, Guest
 
 ENDINGS = defaultdict(lambda: defaultdict(Counter))  # By test, then by allocator.
 NOTES = []

@@ -12,11 +12,11 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-import cgroup
 import numpy as np
-from cgroup import MiB
 
+import cgroup
 import lowtide
+from cgroup import MiB
 
 KiB = 1024
 BASE_PAGE = 4 * KiB

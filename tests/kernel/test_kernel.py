@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
+
 from guest import HERE, Group
 
 HUGE_PAGES = ("always", "madvise")

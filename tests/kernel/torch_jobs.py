@@ -9,8 +9,9 @@ import json
 import random
 from contextlib import suppress
 
-import cgroup
 import torch
+
+import cgroup
 from cgroup import MiB
 from forked import run_forked
 

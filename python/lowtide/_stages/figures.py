@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
-from lowtide._core import Tally, format_bytes
+from lowtide._core import StageTotals, format_bytes
 from lowtide._devices import HOST
 from lowtide.accelerators import table
 
@@ -75,7 +75,7 @@ class Result:
     rss: Rss
 
     @classmethod
-    def of(cls, name: str, host: Tally, accelerators: dict[str, Figures]) -> Result:
+    def of(cls, name: str, host: StageTotals, accelerators: dict[str, Figures]) -> Result:
         pool, resident = host.pool, host.rss
         if resident.peak == 0:
             rss = Rss(None, None, None, exact=False)

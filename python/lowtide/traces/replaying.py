@@ -40,7 +40,7 @@ def replay(
 ) -> list[Replay]:
     """Without a capacity the job has room to spare. A job that does not fit is a result.
 
-    `progress` hears the device's name, the pass under way, and the fraction of it that is done.
+    `progress` gets the device's name, the pass under way, and the fraction of it that is done.
     """
     size = 0 if capacity is None else _core.parse_capacity(str(capacity))
     if not 0 < repetitions <= MAX_REPETITIONS:

@@ -14,10 +14,11 @@ constexpr std::size_t kPinnedGranule = 64 * kKiB;
 /// CU_MEMHOSTALLOC_PORTABLE: locked for every context.
 constexpr unsigned kPortable = 1;
 
-std::optional<Heap> heap_from(Result result, const char* call, Range range, Holdings& holdings) {
+std::optional<Heap> heap_from(Result result, const char* call, Range range,
+                              OwnedRanges& owned_ranges) {
   if (result == Result::kOutOfMemory) return std::nullopt;
   check(result, call);
-  holdings.add(range);
+  owned_ranges.add(range);
   return Heap{.handle = range.begin, .size = range.size, .address = range.begin};
 }
 
@@ -25,7 +26,7 @@ std::optional<Heap> heap_from(Result result, const char* call, Range range, Hold
 
 CudaBackend::CudaBackend(const Context& context, bool virtual_memory)
     : context_(context), integrated_(context.has(Attribute::kIntegrated)) {
-  if (virtual_memory) pages_ = CudaPages::open(context, budget().capacity, holdings_);
+  if (virtual_memory) pages_ = CudaPages::open(context, budget().capacity, owned_ranges_);
 }
 
 DeviceTraits CudaBackend::traits() const {
@@ -36,7 +37,7 @@ DeviceTraits CudaBackend::traits() const {
 }
 
 Budget CudaBackend::budget() {
-  const Inside inside(context_);
+  const ContextGuard in_context(context_);
   std::size_t available = 0;
   std::size_t capacity = 0;
   check(driver().cuMemGetInfo_v2(&available, &capacity), "cuMemGetInfo");
@@ -57,7 +58,7 @@ void CudaBackend::open_to(const Context& peer) {
     throw InvalidArgument(concat("cuda:", peer.ordinal(), " is not a peer of ", traits().name));
   }
   if (pages_) pages_->grant_to(peer.ordinal());
-  const Unobtrusively inside(peer);
+  const RelaxedCaptureGuard in_context(peer);
   const Result result = driver().cuCtxEnablePeerAccess(context_.handle(), 0);
   if (result != Result::kPeerAccessAlreadyEnabled) check(result, "cuCtxEnablePeerAccess");
 }
@@ -67,17 +68,17 @@ HeapTraits CudaBackend::heap_traits() const {
 }
 
 std::optional<Heap> CudaBackend::create(std::size_t size) {
-  const Unobtrusively inside(context_);
+  const RelaxedCaptureGuard in_context(context_);
   ++heap_calls_;
   Address address = 0;
   const Result result = driver().cuMemAlloc_v2(&address, size);
-  return heap_from(result, "cuMemAlloc", {address, size}, holdings_);
+  return heap_from(result, "cuMemAlloc", {address, size}, owned_ranges_);
 }
 
 void CudaBackend::destroy(const Heap& heap) noexcept {
-  const Unobtrusively inside(context_);
+  const RelaxedCaptureGuard in_context(context_);
   ++heap_calls_;
-  holdings_.remove({heap.address, heap.size});
+  owned_ranges_.remove({heap.address, heap.size});
   driver().cuMemFree_v2(heap.address);
 }
 
@@ -95,17 +96,17 @@ HeapTraits PinnedBackend::heap_traits() const {
 }
 
 std::optional<Heap> PinnedBackend::create(std::size_t size) {
-  const Unobtrusively inside(context_);
+  const RelaxedCaptureGuard in_context(context_);
   ++calls_;
   Address address = 0;
   const Result result = driver().cuMemHostAlloc(&address, size, kPortable);
-  return heap_from(result, "cuMemHostAlloc", {address, size}, holdings_);
+  return heap_from(result, "cuMemHostAlloc", {address, size}, owned_ranges_);
 }
 
 void PinnedBackend::destroy(const Heap& heap) noexcept {
-  const Unobtrusively inside(context_);
+  const RelaxedCaptureGuard in_context(context_);
   ++calls_;
-  holdings_.remove({heap.address, heap.size});
+  owned_ranges_.remove({heap.address, heap.size});
   driver().cuMemFreeHost(heap.address);
 }
 

@@ -26,7 +26,7 @@ class CudaBackend final : public Backend, private HeapDriver {
     if (pages_) pages_->set_patient(patient);
   }
 
-  [[nodiscard]] const Holdings& holdings() const { return holdings_; }
+  [[nodiscard]] const OwnedRanges& owned_ranges() const { return owned_ranges_; }
 
   /// Lets the work of `peer` use this memory. Needs no pool's lock. Throws InvalidArgument or
   /// Error.
@@ -39,7 +39,7 @@ class CudaBackend final : public Backend, private HeapDriver {
 
   const Context context_;
   bool integrated_;
-  Holdings holdings_;
+  OwnedRanges owned_ranges_;
   std::unique_ptr<CudaPages> pages_;
   std::uint64_t heap_calls_ = 0;
 };
@@ -56,7 +56,7 @@ class PinnedBackend final : public Backend, private HeapDriver {
   HeapDriver* heaps() override { return this; }
   [[nodiscard]] std::uint64_t system_calls() const override { return calls_; }
 
-  [[nodiscard]] const Holdings& holdings() const { return holdings_; }
+  [[nodiscard]] const OwnedRanges& owned_ranges() const { return owned_ranges_; }
 
  private:
   [[nodiscard]] HeapTraits heap_traits() const override;
@@ -65,7 +65,7 @@ class PinnedBackend final : public Backend, private HeapDriver {
 
   const Context context_;
   std::unique_ptr<Backend> host_;
-  Holdings holdings_;
+  OwnedRanges owned_ranges_;
   std::uint64_t calls_ = 0;
 };
 

@@ -10,14 +10,14 @@
 namespace lowtide::cuda {
 
 std::unique_ptr<CudaPages> CudaPages::open(const Context& context, std::size_t capacity,
-                                           Holdings& holdings) {
+                                           OwnedRanges& owned_ranges) {
   if (!driver().has_virtual_memory || !context.has(Attribute::kVirtualMemory)) return nullptr;
   // Plain allocations can be shared with other processes and network cards. Chunks must ask.
   const ChunkProperties properties{
       .handle_types = context.has(Attribute::kDescriptors) ? kDescriptorHandle : 0,
       .place = {.ordinal = context.ordinal()},
       .rdma = static_cast<unsigned char>(context.has(Attribute::kRdmaOnVirtualMemory))};
-  const Inside inside(context);
+  const ContextGuard in_context(context);
   std::size_t granule = 0;
   const Result result = driver().cuMemGetAllocationGranularity(&granule, &properties, 0);
   if (result != Result::kSuccess || !std::has_single_bit(granule)) {
@@ -32,35 +32,35 @@ std::unique_ptr<CudaPages> CudaPages::open(const Context& context, std::size_t c
                                                    .back_cost = kBackCost,
                                                    .move_cost = kMoveCost,
                                                    .max_chunk = std::max(page_size, kMaxChunk)},
-                                                  holdings));
+                                                  owned_ranges));
 }
 
 CudaPages::CudaPages(const Context& context, const ChunkProperties& properties,
-                     const PageTraits& traits, Holdings& holdings)
+                     const PageTraits& traits, OwnedRanges& owned_ranges)
     : context_(context),
       properties_(properties),
       traits_(traits),
-      holdings_(holdings),
+      owned_ranges_(owned_ranges),
       all_work_(context, nullptr),
       grants_{{properties.place}} {
   all_work_.mark_transient();
 }
 
 Address CudaPages::reserve(std::size_t size) {
-  const Inside inside(context_);
+  const ContextGuard in_context(context_);
   Address begin = 0;
   const Result result = driver().cuMemAddressReserve(&begin, size, traits_.page_size, 0, 0);
   if (!succeeded(result, "cuMemAddressReserve")) return 0;
-  holdings_.add({begin, size});
+  owned_ranges_.add({begin, size});
   return begin;
 }
 
 // Only a pool that is going away leaves chunks here, and it has waited for its streams.
 void CudaPages::unreserve(Range reservation) {
   const std::scoped_lock guard(mutex_);
-  const Unobtrusively inside(context_);
+  const RelaxedCaptureGuard in_context(context_);
   destroy(reservation);
-  holdings_.remove(reservation);
+  owned_ranges_.remove(reservation);
   succeeded(driver().cuMemAddressFree(reservation.begin, reservation.size), "cuMemAddressFree");
 }
 
@@ -73,7 +73,7 @@ bool CudaPages::back_in_chunks(Range pages, std::size_t chunk) {
   }
 
   const std::scoped_lock guard(mutex_);
-  const Inside inside(context_);
+  const ContextGuard in_context(context_);
   std::size_t created = 0;
   for (auto& [address, record] : records) {
     const Result result = driver().cuMemCreate(&record.handle, record.size, &properties_, 0);
@@ -99,14 +99,14 @@ Range CudaPages::chunk_at(Address address) const {
 
 std::size_t CudaPages::release(Range pages) {
   const std::scoped_lock guard(mutex_);
-  const Unobtrusively inside(context_);
+  const RelaxedCaptureGuard in_context(context_);
   return quiesce() ? destroy(pages) : 0;
 }
 
 // The new address is made ready first, so that a failure leaves the memory where it was.
 std::size_t CudaPages::move(Range pages, Address to) {
   const std::scoped_lock guard(mutex_);
-  const Unobtrusively inside(context_);
+  const RelaxedCaptureGuard in_context(context_);
   const std::vector<Chunk> chunks = chunks_in(pages);
   if (!quiesce() || !map(to, chunks)) return 0;
   std::size_t moved = 0;
@@ -126,7 +126,7 @@ std::size_t CudaPages::move(Range pages, Address to) {
 void CudaPages::grant_to(int peer) {
   const std::scoped_lock guard(mutex_);
   if (std::ranges::any_of(grants_, [&](Grant each) { return each.place.ordinal == peer; })) return;
-  const Inside inside(context_);
+  const ContextGuard in_context(context_);
   const Grant grant{{.ordinal = peer}};
   for (const auto& [address, chunk] : chunks_) {
     check(driver().cuMemSetAccess(address, chunk.size, &grant, 1), "cuMemSetAccess");
@@ -152,7 +152,7 @@ int CudaPages::export_chunk(Address address) const {
   const std::scoped_lock guard(mutex_);
   const auto chunk = chunks_.find(address);
   if (chunk == chunks_.end()) throw Error("the block was freed");
-  const Inside inside(context_);
+  const ContextGuard in_context(context_);
   int descriptor = -1;
   check(driver().cuMemExportToShareableHandle(&descriptor, chunk->second.handle, kDescriptorHandle,
                                               0),
@@ -182,7 +182,7 @@ bool CudaPages::map(Address at, std::span<const Chunk> chunks) {
                 "cuMemSetAccess")) {
     return true;
   }
-  const Unobtrusively inside(context_);
+  const RelaxedCaptureGuard in_context(context_);
   unmap(at, chunks.first(mapped));
   return false;
 }

@@ -8,7 +8,7 @@
 
 #include "backend/backend.hpp"
 #include "backend/cuda/event_stream.hpp"
-#include "backend/cuda/holdings.hpp"
+#include "backend/cuda/owned_ranges.hpp"
 
 namespace lowtide::cuda {
 
@@ -23,7 +23,7 @@ class CudaPages final : public PageDriver {
  public:
   /// Null if the device has none.
   static std::unique_ptr<CudaPages> open(const Context& context, std::size_t capacity,
-                                         Holdings& holdings);
+                                         OwnedRanges& owned_ranges);
 
   [[nodiscard]] PageTraits page_traits() const override { return traits_; }
   Address reserve(std::size_t size) override;
@@ -48,7 +48,7 @@ class CudaPages final : public PageDriver {
 
  private:
   CudaPages(const Context& context, const ChunkProperties& properties, const PageTraits& traits,
-            Holdings& holdings);
+            OwnedRanges& owned_ranges);
 
   /// Counts a call, and says why the first one failed for any cause but a full card.
   bool succeeded(Result result, const char* call);
@@ -62,7 +62,7 @@ class CudaPages final : public PageDriver {
   const Context context_;
   ChunkProperties properties_;
   PageTraits traits_;
-  Holdings& holdings_;
+  OwnedRanges& owned_ranges_;
   EventStream all_work_;
   bool patient_ = false;
   std::uint64_t calls_ = 0;

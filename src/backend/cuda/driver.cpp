@@ -101,18 +101,18 @@ bool Context::can_reach(const Context& peer) const {
 }
 
 Result Context::synchronize() const {
-  const Unobtrusively inside(*this);
+  const RelaxedCaptureGuard in_context(*this);
   return driver().cuCtxSynchronize();
 }
 
-Inside::Inside(const Context& context) {
+ContextGuard::ContextGuard(const Context& context) {
   ContextHandle current = nullptr;
   api_.cuCtxGetCurrent(&current);
   pushed_ =
       current != context.handle() && api_.cuCtxPushCurrent_v2(context.handle()) == Result::kSuccess;
 }
 
-Inside::~Inside() {
+ContextGuard::~ContextGuard() {
   ContextHandle popped = nullptr;
   if (pushed_) api_.cuCtxPopCurrent_v2(&popped);
 }

@@ -158,34 +158,34 @@ class Context {
 };
 
 /// Makes a context the thread's current one for a while. If that fails, so do the calls inside.
-class Inside {
+class ContextGuard {
  public:
-  explicit Inside(const Context& context);
-  ~Inside();
+  explicit ContextGuard(const Context& context);
+  ~ContextGuard();
 
-  Inside(const Inside&) = delete;
-  Inside& operator=(const Inside&) = delete;
+  ContextGuard(const ContextGuard&) = delete;
+  ContextGuard& operator=(const ContextGuard&) = delete;
 
  private:
   const Driver& api_ = driver();
   bool pushed_ = false;
 };
 
-/// As Inside, for the calls that would otherwise break any capture in the process, however
+/// As ContextGuard, for the calls that would otherwise break any capture in the process, however
 /// unrelated to it they are.
-class Unobtrusively {
+class RelaxedCaptureGuard {
  public:
-  explicit Unobtrusively(const Context& context) : inside_(context) { exchange_mode(); }
-  ~Unobtrusively() { exchange_mode(); }
+  explicit RelaxedCaptureGuard(const Context& context) : in_context_(context) { exchange_mode(); }
+  ~RelaxedCaptureGuard() { exchange_mode(); }
 
-  Unobtrusively(const Unobtrusively&) = delete;
-  Unobtrusively& operator=(const Unobtrusively&) = delete;
+  RelaxedCaptureGuard(const RelaxedCaptureGuard&) = delete;
+  RelaxedCaptureGuard& operator=(const RelaxedCaptureGuard&) = delete;
 
  private:
   void exchange_mode() { api_.cuThreadExchangeStreamCaptureMode(&mode_); }
 
   const Driver& api_ = driver();
-  Inside inside_;
+  ContextGuard in_context_;
   int mode_ = 2;  // CU_STREAM_CAPTURE_MODE_RELAXED.
 };
 

@@ -19,7 +19,7 @@ constexpr auto kLongestNap = 200us;
 
 EventStream::~EventStream() {
   if (marks_.empty()) return;
-  const Inside inside(context_);
+  const ContextGuard in_context(context_);
   for (const Mark& mark : marks_) driver().cuEventDestroy_v2(mark.event);
 }
 
@@ -37,7 +37,7 @@ Tick EventStream::completed() const noexcept {
 bool EventStream::poll() const noexcept {
   if (completed_ >= submitted_) return true;
   const std::scoped_lock guard(mutex_);
-  const Unobtrusively inside(context_);
+  const RelaxedCaptureGuard in_context(context_);
   for (; first_open_ < marks_.size(); ++first_open_) {
     const Result result = driver().cuEventQuery(marks_[first_open_].event);
     if (result != Result::kSuccess) return result == Result::kNotReady;
@@ -47,7 +47,7 @@ bool EventStream::poll() const noexcept {
 }
 
 void EventStream::commit() {
-  const Unobtrusively inside(context_);
+  const RelaxedCaptureGuard in_context(context_);
   std::unique_lock guard(mutex_);
   // First, so that a block freed from here on waits for a later tick than this event's.
   const Tick tick = recording_++;

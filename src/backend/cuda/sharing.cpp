@@ -20,9 +20,9 @@ namespace lowtide::cuda {
 namespace {
 
 /// The lender serves one borrower at a time, so it does not wait long for any.
-constexpr timeval kLenderPatience{.tv_sec = 5};
+constexpr timeval kLenderTimeout{.tv_sec = 5};
 /// A lender's pool may be locked while its device finishes long work.
-constexpr timeval kBorrowerPatience{.tv_sec = 600};
+constexpr timeval kBorrowerTimeout{.tv_sec = 600};
 
 /// The answer to a ticket: one for a heap or a refusal, or one with a descriptor for each chunk.
 struct Reply {
@@ -75,9 +75,9 @@ void at_name(std::uint64_t name, const char* what, int socket, const Call& call)
           [&] { return call(socket, reinterpret_cast<sockaddr*>(&address), sizeof address); });
 }
 
-void set_patience(int socket, timeval patience) {
+void set_timeout(int socket, timeval timeout) {
   for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
-    setsockopt(socket, SOL_SOCKET, option, &patience, sizeof patience);
+    setsockopt(socket, SOL_SOCKET, option, &timeout, sizeof timeout);
   }
 }
 
@@ -130,7 +130,7 @@ int receive_message(int socket, Message& message) {
 void lend(int connection, const Loan& loan) {
   Reply reply{.offset = loan.block.begin - loan.heap, .size = loan.block.size};
   if (loan.heap != 0) {
-    const Unobtrusively inside(loan.context);
+    const RelaxedCaptureGuard in_context(loan.context);
     check(driver().cuIpcGetMemHandle(&reply.heap, loan.heap), "cuIpcGetMemHandle");
     send_message(connection, reply);
   }
@@ -178,7 +178,7 @@ void Lender::serve_forever(int listener) const {
 }
 
 void Lender::serve(int connection) const {
-  set_patience(connection, kLenderPatience);
+  set_timeout(connection, kLenderTimeout);
   Ticket ticket{};
   const Descriptor unwanted(receive_message(connection, ticket));
   try {
@@ -194,13 +194,13 @@ void Lender::serve(int connection) const {
 // It delegates, so that the destructor undoes an import that fails halfway.
 Import::Import(const Context& context, const Ticket& ticket) : Import(context) {
   const Descriptor lender(new_socket());
-  set_patience(lender.get(), kBorrowerPatience);
+  set_timeout(lender.get(), kBorrowerTimeout);
   at_name(ticket.socket,
           "the process that shared this memory has ended, or is in another container", lender.get(),
           ::connect);
   send_message(lender.get(), ticket);
 
-  const Unobtrusively inside(context_);
+  const RelaxedCaptureGuard in_context(context_);
   Reply reply;
   std::size_t mapped = 0;
   do {
@@ -245,7 +245,7 @@ void Import::map_chunk(int descriptor, Range at) {
 }
 
 Import::~Import() {
-  const Unobtrusively inside(context_);
+  const RelaxedCaptureGuard in_context(context_);
   if (!block_.empty()) driver().cuCtxSynchronize();
   if (heap_ != 0) driver().cuIpcCloseMemHandle(heap_);
   for (const Range chunk : mapped_) driver().cuMemUnmap(chunk.begin, chunk.size);

@@ -88,7 +88,7 @@ class Cuda : public testing::Test {
   static Stats stats() { return shared_pool("cuda:0").stats(); }
 
   const cuda::Context context{0};
-  const cuda::Inside inside{context};
+  const cuda::ContextGuard in_context{context};
 };
 
 TEST_F(Cuda, AWarmPairMakesNoCallOfAnyKind) {
@@ -304,7 +304,7 @@ TEST_F(Cuda, BadArgumentsAreNamed) {
   EXPECT_EQ(lowtide_cuda_free(block), LOWTIDE_INVALID_POINTER);
 }
 
-TEST_F(Cuda, StandingOrdersReachPoolsOfEitherAge) {
+TEST_F(Cuda, DefaultsReachOldAndNewPools) {
   shared_pool("cuda:0");
   int calls = 0;
   SharedSubscription counting("cuda", Event::kAllocated, [&](const Notice&) { ++calls; });
@@ -409,7 +409,7 @@ TEST_F(Cuda, ContentsSurviveThreadsPressureAndFailures) {
     Pool pool = own_pool(virtual_memory);
     standin_set_patience(2);
     const auto work = [&](unsigned seed) {
-      const cuda::Inside own(context);
+      const cuda::ContextGuard own(context);
       lowtide_cuda_stream handle = late_stream();
       const auto stream = std::make_shared<cuda::EventStream>(context, handle);
       std::mt19937 random(seed);

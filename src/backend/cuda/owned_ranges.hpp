@@ -10,7 +10,7 @@ namespace lowtide::cuda {
 
 /// The addresses that a back end holds. Finding a block's pool asks here, and so never queues
 /// behind another device's pool, which may be locked while it waits for work.
-class Holdings {
+class OwnedRanges {
  public:
   // These need the pool's lock.
   void add(Range range) {

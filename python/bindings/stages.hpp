@@ -5,6 +5,6 @@
 namespace lowtide::python {
 
 /// Binds what stages and reports measure with. Call it once `Pool` is bound.
-void bind_meters(nanobind::module_& module);
+void bind_stages(nanobind::module_& module);
 
 }  // namespace lowtide::python

@@ -1,4 +1,4 @@
-#include "relay.hpp"
+#include "python_callback.hpp"
 
 #include <unistd.h>
 
@@ -56,11 +56,13 @@ void dispatch(std::uint64_t token, std::size_t size) {
 
 }  // namespace
 
-void Relay::set_dispatcher(nb::callable dispatcher) { the_dispatcher = dispatcher.release().ptr(); }
+void PythonCallback::set_dispatcher(nb::callable dispatcher) {
+  the_dispatcher = dispatcher.release().ptr();
+}
 
-void Relay::close() { closed = true; }
+void PythonCallback::close() { closed = true; }
 
-void Relay::operator()(const Notice& notice) const {
+void PythonCallback::operator()(const Notice& notice) const {
   if (closed || is_helper) return;
   if (holds_gil()) {
     dispatch(token_, notice.size);
@@ -79,7 +81,7 @@ void Relay::operator()(const Notice& notice) const {
   }
 }
 
-void Relay::start_helper(std::size_t size) const {
+void PythonCallback::start_helper(std::size_t size) const {
   helper_->in_python = false;
   const auto help = [token = token_, helper = helper_, size] {
     is_helper = true;

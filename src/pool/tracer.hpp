@@ -6,12 +6,12 @@
 
 namespace lowtide {
 
-/// Hears of all that happens in a pool, in the exact order and on the thread that causes it.
+/// Receives every event of a pool, in order, on the thread that causes it.
 ///
 /// Unlike a callback it runs under the pool's lock: it must be quick, and call no pool.
-class Witness {
+class Tracer {
  public:
-  virtual ~Witness() = default;
+  virtual ~Tracer() = default;
 
   /// A stream's number may pass to another stream once no block uses it.
   virtual void on_allocated(Address block, std::size_t size, StreamId stream,
@@ -23,7 +23,7 @@ class Witness {
   virtual void on_pressure(std::size_t size) noexcept = 0;
   virtual void on_failure(std::size_t size) noexcept = 0;
   /// An operation has ended or paused. Only the `current` of each counter is of use.
-  virtual void on_balanced(const Stats& stats, const Gauge& gauge) noexcept = 0;
+  virtual void on_counters(const Stats& stats, const Gauge& gauge) noexcept = 0;
 };
 
 }  // namespace lowtide

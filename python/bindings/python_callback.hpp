@@ -16,15 +16,15 @@ namespace lowtide::python {
 /// for. So such a thread never asks for the GIL. It starts a helper that does, and waits for that
 /// helper a bounded time.
 ///
-/// A relay owns no Python object, so that any thread may destroy it: it calls the one dispatcher
+/// It owns no Python object, so that any thread may destroy it: it calls the one dispatcher
 /// with its token and the size of the request.
-class Relay {
+class PythonCallback {
  public:
   static void set_dispatcher(nanobind::callable dispatcher);
   /// Python is about to shut down, after which no thread may enter it.
   static void close();
 
-  explicit Relay(std::uint64_t token) : token_(token) {}
+  explicit PythonCallback(std::uint64_t token) : token_(token) {}
 
   void operator()(const Notice& notice) const;
 

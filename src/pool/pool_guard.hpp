@@ -6,15 +6,15 @@
 
 namespace lowtide {
 
-/// Holds a pool's lock for anything but a plain warm path. Whenever it lets go, it first balances
-/// the books, and then announces what was released.
-class PoolCore::Section {
+/// Holds a pool's lock for anything but a plain warm path. It updates the counters before it
+/// unlocks, and then tells the callbacks what was released.
+class PoolCore::PoolGuard {
  public:
-  explicit Section(PoolCore& pool) : pool_(pool) { pool_.lock_.lock(); }
-  ~Section() { leave(); }
+  explicit PoolGuard(PoolCore& pool) : pool_(pool) { pool_.lock_.lock(); }
+  ~PoolGuard() { leave(); }
 
-  Section(const Section&) = delete;
-  Section& operator=(const Section&) = delete;
+  PoolGuard(const PoolGuard&) = delete;
+  PoolGuard& operator=(const PoolGuard&) = delete;
 
   /// Runs foreign or slow code. Anything about the pool may have changed afterwards.
   template <typename Work>
@@ -54,8 +54,8 @@ class PoolCore::Section {
 
   void leave() noexcept {
     pool_.review_headroom(/*may_release=*/true);
-    pool_.balance();
-    pool_.tell(&Witness::on_balanced, pool_.ledger_.stats(), pool_.gauge_);
+    pool_.update_counters();
+    pool_.notify_tracers(&Tracer::on_counters, pool_.ledger_.stats(), pool_.gauge_);
     const std::size_t total = pool_.store_->released();
     const std::size_t released = total - std::exchange(pool_.announced_release_, total);
     const Listeners listeners = released > 0 || notice_ ? pool_.callbacks_.all() : nullptr;

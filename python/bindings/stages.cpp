@@ -1,6 +1,6 @@
 // The part of a stage that runs on every entry and exit. The GIL guards all of its state.
 
-#include "meter.hpp"
+#include "stages.hpp"
 
 #include <nanobind/stl/string.h>
 
@@ -29,14 +29,14 @@ struct Resident {
 };
 
 /// What happened on the host during one run of a stage, or during all of its runs.
-struct Tally {
+struct StageTotals {
   std::uint64_t count = 0;
   double seconds = 0;
   bool managed = false;
   ScopeFigures pool{};
   Resident rss;
 
-  void add(const Tally& run) {
+  void add(const StageTotals& run) {
     if (count == 0) {
       pool.start = run.pool.start;
       rss.start = run.rss.start;
@@ -56,36 +56,37 @@ struct Tally {
 };
 
 /// Measures the host from construction to `close`.
-class Meter {
+class StageTimer {
  public:
-  Meter() : scope_(shared_pool()) {
-    tally_.count = 1;
-    tally_.rss.start = tally_.rss.peak = sample_rss();
+  StageTimer() : scope_(shared_pool()) {
+    totals_.count = 1;
+    totals_.rss.start = totals_.rss.peak = sample_rss();
     running().push_back(this);
   }
-  ~Meter() { std::erase(running(), this); }
+  ~StageTimer() { std::erase(running(), this); }
 
-  Meter(const Meter&) = delete;
-  Meter& operator=(const Meter&) = delete;
+  StageTimer(const StageTimer&) = delete;
+  StageTimer& operator=(const StageTimer&) = delete;
 
-  /// Reads the RSS, and counts the reading towards the peak of every running meter.
+  /// Reads the RSS, and counts the reading towards the peak of every running timer.
   static std::uint64_t sample_rss() {
     const std::uint64_t rss = resident_bytes();
-    for (Meter* meter : running()) meter->tally_.rss.peak = std::max(meter->tally_.rss.peak, rss);
+    for (StageTimer* timer : running())
+      timer->totals_.rss.peak = std::max(timer->totals_.rss.peak, rss);
     return rss;
   }
 
   /// The figures so far or, once closed, the final ones.
-  Tally read(bool managed) {
+  StageTotals read(bool managed) {
     if (!closed_) update(scope_.figures(), managed);
-    return tally_;
+    return totals_;
   }
 
-  const Tally& close(bool managed) {
+  const StageTotals& close(bool managed) {
     update(scope_.close(), managed);
     closed_ = true;
     std::erase(running(), this);
-    return tally_;
+    return totals_;
   }
 
   [[nodiscard]] bool is_open() const { return !closed_; }
@@ -93,16 +94,17 @@ class Meter {
  private:
   using Clock = std::chrono::steady_clock;
 
-  static std::vector<Meter*>& running() {
-    static auto* const kMeters = new std::vector<Meter*>;  // Daemon threads outlive destructors.
-    return *kMeters;
+  static std::vector<StageTimer*>& running() {
+    static auto* const kTimers =
+        new std::vector<StageTimer*>;  // Daemon threads outlive destructors.
+    return *kTimers;
   }
 
   void update(const ScopeFigures& pool, bool managed) {
-    tally_.seconds = std::chrono::duration<double>(Clock::now() - started_).count();
-    tally_.managed = managed;
-    tally_.pool = pool;
-    Resident& rss = tally_.rss;
+    totals_.seconds = std::chrono::duration<double>(Clock::now() - started_).count();
+    totals_.managed = managed;
+    totals_.pool = pool;
+    Resident& rss = totals_.rss;
     rss.end = sample_rss();
     rss.ceiling = resident_record();
     if (rss.ceiling > record_at_start_) rss.peak = std::max(rss.peak, rss.ceiling);
@@ -111,20 +113,20 @@ class Meter {
   PeakScope scope_;
   std::uint64_t record_at_start_ = resident_record();
   Clock::time_point started_ = Clock::now();
-  Tally tally_;
+  StageTotals totals_;
   bool closed_ = false;
 };
 
 /// All finished runs of one name under one path of parents.
 struct Node {
-  Tally host;
+  StageTotals host;
   nb::dict accelerators;
   nb::dict children;
 };
 
 /// One opening of a stage. Its parent is the nearest run that is open throughout it, so stages
 /// that overlap are siblings, and can do so for ever without deepening the tree.
-class Run : public Meter {
+class Run : public StageTimer {
  public:
   /// `latest` is None, or the run that this thread or task opened last, which may have closed.
   Run(nb::str name, nb::object latest) : name_(std::move(name)), parent_(std::move(latest)) {
@@ -134,10 +136,10 @@ class Run : public Meter {
   /// Adds the run to the tree and returns its node, or None if it has finished before.
   nb::object finish(bool managed, Node& root) {
     if (!is_open()) return nb::none();
-    const Tally& tally = close(managed);
+    const StageTotals& totals = close(managed);
     recorded_.end();
     nb::object own = node(root);
-    nb::inst_ptr<Node>(own)->host.add(tally);
+    nb::inst_ptr<Node>(own)->host.add(totals);
     return own;
   }
 
@@ -187,24 +189,24 @@ void bind_figures(nb::module_& module) {
       .def_ro("peak", &Resident::peak)
       .def_ro("ceiling", &Resident::ceiling);
 
-  nb::class_<Tally>(module, "Tally")
-      .def_ro("count", &Tally::count)
-      .def_ro("seconds", &Tally::seconds)
-      .def_ro("managed", &Tally::managed)
-      .def_ro("pool", &Tally::pool)
-      .def_ro("rss", &Tally::rss);
+  nb::class_<StageTotals>(module, "StageTotals")
+      .def_ro("count", &StageTotals::count)
+      .def_ro("seconds", &StageTotals::seconds)
+      .def_ro("managed", &StageTotals::managed)
+      .def_ro("pool", &StageTotals::pool)
+      .def_ro("rss", &StageTotals::rss);
 }
 
 }  // namespace
 
-void bind_meters(nb::module_& module) {
+void bind_stages(nb::module_& module) {
   bind_figures(module);
 
   nb::class_<PeakScope>(module, "PeakScope")
       .def(nb::init<Pool&>(), nb::arg("pool"))
       .def("figures", &PeakScope::figures);
 
-  nb::class_<Meter>(module, "Meter").def(nb::init<>()).def("read", &Meter::read);
+  nb::class_<StageTimer>(module, "StageTimer").def(nb::init<>()).def("read", &StageTimer::read);
 
   nb::class_<Node>(module, "Node")
       .def(nb::init<>())
@@ -212,14 +214,14 @@ void bind_meters(nb::module_& module) {
       .def_ro("accelerators", &Node::accelerators)
       .def_ro("children", &Node::children);
 
-  nb::class_<Run, Meter>(module, "Run")
+  nb::class_<Run, StageTimer>(module, "Run")
       .def(nb::init<nb::str, nb::object>(), nb::arg(), nb::arg().none())
       .def("finish", &Run::finish)
       .def_prop_ro("is_open", &Run::is_open)
       .def_rw("watching", &Run::watching);
 
   module.def("resident_record", &resident_record);
-  module.def("sample_rss", &Meter::sample_rss);
+  module.def("sample_rss", &StageTimer::sample_rss);
 }
 
 }  // namespace lowtide::python
