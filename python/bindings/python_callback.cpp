@@ -18,7 +18,8 @@ constexpr auto kWaitForGil = 2s;
 constexpr auto kWaitForCallback = 10s;
 constexpr auto kNap = 100us;
 
-PyObject* the_dispatcher = nullptr;  // Never released.
+PyObject* the_dispatcher = nullptr;                   // Never released.
+const PyInterpreterState* the_interpreter = nullptr;  // The dispatcher's.
 std::atomic<bool> closed = false;
 thread_local bool is_helper = false;
 
@@ -34,7 +35,9 @@ bool holds_gil() {
 #else
   const PyThreadState* running = _PyThreadState_UncheckedGet();
 #endif
-  return running != nullptr && running == PyGILState_GetThisThreadState();
+  // From 3.12 a sub-interpreter may have a GIL of its own.
+  return running != nullptr && running == PyGILState_GetThisThreadState() &&
+         running->interp == the_interpreter;
 }
 
 /// Needs the GIL.
@@ -58,6 +61,7 @@ void dispatch(std::uint64_t token, std::size_t size) {
 
 void PythonCallback::set_dispatcher(nb::callable dispatcher) {
   the_dispatcher = dispatcher.release().ptr();
+  the_interpreter = PyInterpreterState_Get();
 }
 
 void PythonCallback::close() { closed = true; }

@@ -13,7 +13,9 @@ _warnings: "set[str]" = set()
 
 
 def start() -> None:
-    if _is_main() and not _starting_a_sub_interpreter():
+    if _is_main():
+        if _starting_a_sub_interpreter():
+            return
         from lowtide._job import member
 
         member.begin_as_main()
