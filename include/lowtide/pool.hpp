@@ -93,7 +93,8 @@ class LOWTIDE_API Pool {
   /// Makes its free memory cache. Its live blocks stay valid. Throws InvalidArgument.
   void release_private_pool(PrivatePool pool);
 
-  /// While any graph is being captured the pool never waits, queries a stream or unmaps.
+  /// While any graph is being captured the pool never waits, queries a stream or unmaps. Call it on
+  /// every pool that uses the captured stream.
   void begin_capture();
   void end_capture();
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <tuple>
 #include <utility>
 
 #include "backend/host/host_backend.hpp"
@@ -47,7 +48,13 @@ struct Device::State {
 Device::Device(const Options& options, const Handles& handles)
     : state_(std::make_unique<State>(options, handles)) {}
 
-Device::~Device() { state_->context.begin_closing(); }
+Device::~Device() {
+  if (PoolCore::of(state_->local.pool).orphaned()) {
+    std::ignore = state_.release();  // Destroying it would call the dead driver.
+    return;
+  }
+  state_->context.begin_closing();
+}
 
 Handles Device::handles() const noexcept {
   return {state_->context.device(), state_->context.queue()};

@@ -1,6 +1,7 @@
 #include "lowtide/vulkan.hpp"
 
 #include <mutex>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -47,6 +48,10 @@ Device::Device(const Handles& handles, const Options& options)
     : state_(std::make_unique<State>(Connection(options, handles), options)) {}
 
 Device::~Device() {
+  if (PoolCore::of(state_->local.pool).orphaned()) {
+    std::ignore = state_.release();  // Destroying it would call the dead driver.
+    return;
+  }
   for (const auto& each : state_->streams) {
     if (const auto stream = each.lock()) drain(*stream);
   }

@@ -38,7 +38,8 @@ Address PoolCore::Ladder::climb() {
   if (const Address block = search(); block != 0) return block;
   pool_.ledger_.count_retry();
   pool_.notify_tracers(&Tracer::on_pressure, size_);
-  while (wait_for_streams() || call_back(false) || release_everything() || call_back(true)) {
+  while (wait_for_streams(pool_, guard_) || call_back(false) || release_everything() ||
+         call_back(true)) {
     if (const Address block = search(); block != 0) return block;
   }
   fail();
@@ -111,13 +112,9 @@ std::size_t PoolCore::Ladder::most_growth() const {
   return sparse ? gauge.room_under_limit(reserved) : gauge.room(reserved);
 }
 
-bool PoolCore::Ladder::wait_for_streams() {
-  std::vector<StreamTable::Awaited> awaited = pool_.streams_.awaited();
-  return wait_for(awaited);
-}
-
-bool PoolCore::Ladder::wait_for(std::vector<StreamTable::Awaited>& awaited) {
-  if (pool_.capturing() || wait_left_ <= Duration::zero()) return false;
+bool PoolCore::Ladder::wait_for_streams(PoolCore& pool, PoolGuard& guard) {
+  std::vector<StreamTable::Awaited> awaited = pool.streams_.awaited();
+  if (pool.capturing() || wait_left_ <= Duration::zero()) return false;
   const auto submitted = [](const auto& next) { return next.tick <= next.stream->submitted(); };
   // Work that is already submitted may free enough, and costs no batch.
   const bool worth_a_commit = stalled_ || std::ranges::none_of(awaited, submitted);
@@ -127,20 +124,20 @@ bool PoolCore::Ladder::wait_for(std::vector<StreamTable::Awaited>& awaited) {
   };
   // `awaited` may hold a stream's last reference by the time a call ends: drop it while unlocked.
   if (const auto next = std::ranges::find_if(awaited, may_commit); next != awaited.end()) {
-    pool_.log("committing tick ", next->tick);
-    call_stream([&] {
+    pool.log("committing tick ", next->tick);
+    call_stream(guard, [&] {
       const auto held = std::move(awaited);
       next->stream->commit();
     });
     return true;
   }
-  pool_.streams_.ask_to_commit();
+  pool.streams_.ask_to_commit();
   if (const auto next = std::ranges::find_if(awaited, submitted); next != awaited.end()) {
-    pool_.log("waiting for tick ", next->tick);
+    pool.log("waiting for tick ", next->tick);
     const Duration slice = std::min(kWaitSlice, wait_left_);
     const Duration before = wait_left_;
     bool reached = false;
-    call_stream([&] {
+    call_stream(guard, [&] {
       const auto held = std::move(awaited);
       reached = next->stream->wait(next->tick, slice);
     });
@@ -150,7 +147,7 @@ bool PoolCore::Ladder::wait_for(std::vector<StreamTable::Awaited>& awaited) {
   }
   const auto others = [&](const auto& next) { return next.stream.get() != request_.stream; };
   if (std::ranges::none_of(awaited, others) || ++naps_ > kMaxNaps) return false;
-  guard_.unlocked([&] {
+  guard.unlocked([&] {
     awaited.clear();
     std::this_thread::sleep_for(kNap);
   });
@@ -159,9 +156,9 @@ bool PoolCore::Ladder::wait_for(std::vector<StreamTable::Awaited>& awaited) {
 }
 
 template <typename Work>
-void PoolCore::Ladder::call_stream(const Work& work) {
+void PoolCore::Ladder::call_stream(PoolGuard& guard, const Work& work) {
   const Time start = pool_.now();
-  guard_.calling_streams(true, work);
+  guard.calling_streams(true, work);
   wait_left_ -= std::max(kLeastCharge, pool_.now() - start);
 }
 
@@ -220,24 +217,27 @@ bool PoolCore::Ladder::release_everything() {
   return true;
 }
 
+// A sibling's pending blocks may yet make room, so this rung comes round again while there are any.
+// Each round gives each sibling one step, so that a hung one cannot starve the rest.
 void PoolCore::Ladder::draw_on_siblings(std::size_t released) {
-  std::vector<StreamTable::Awaited> awaited;
-  guard_.unlocked([&] {
-    PoolSet::instance().visit_siblings(pool_, [&](PoolCore& sibling) {
-      released += sibling.empty_cache();
-      const std::scoped_lock guard(sibling.lock_);
-      if (sibling.capturing() || sibling.orphaned_) return;
-      sibling.streams_.ask_to_commit();
-      std::ranges::move(sibling.streams_.awaited(), std::back_inserter(awaited));
-    });
-  });
-  if (awaited.empty()) return;
-  // Their pending blocks may yet make room, so this rung comes round again. It waits for them only
-  // when releasing has nothing left to offer.
-  wait_left_ -= kLeastCharge;
-  if (released > 0 ? wait_left_ > Duration::zero() : wait_for(awaited))
-    released_everything_ = false;
-  guard_.unlocked([&] { awaited.clear(); });
+  bool again = false;
+  const auto draw_on = [&](PoolCore& sibling) {
+    // The sibling's own timeout may be far longer than this request's.
+    const Time start = pool_.now();
+    released += sibling.empty_cache(std::max(wait_left_, kWaitSlice));
+    wait_left_ -= pool_.now() - start;
+
+    PoolGuard guard(sibling);  // Waiting through it holds off a capture there.
+    if (sibling.capturing() || sibling.orphaned_ || sibling.streams_.awaited().empty()) return;
+    sibling.streams_.ask_to_commit();
+    wait_left_ -= kLeastCharge;
+    // What was released may be enough, and then nothing need wait.
+    if (released > 0 ? wait_left_ > Duration::zero() : wait_for_streams(sibling, guard)) {
+      again = true;
+    }
+  };
+  guard_.unlocked([&] { PoolSet::instance().visit_siblings(pool_, draw_on); });
+  if (again) released_everything_ = false;
 }
 
 void PoolCore::Ladder::fail() {

@@ -34,15 +34,15 @@ class PoolCore::Ladder {
   [[nodiscard]] std::size_t most_growth() const;
 
   // The rungs. Each returns whether it did something that makes another search worthwhile.
-  bool wait_for_streams();
+  /// Of this pool or a sibling. `guard` holds that pool's lock, and no other is held.
+  bool wait_for_streams(PoolCore& pool, PoolGuard& guard);
   bool call_back(bool last_resort);
   bool release_everything();
 
-  bool wait_for(std::vector<StreamTable::Awaited>& awaited);
   /// `released` is what this rung has released already.
   void draw_on_siblings(std::size_t released);
   template <typename Work>
-  void call_stream(const Work& work);
+  void call_stream(PoolGuard& guard, const Work& work);
   std::shared_ptr<Listener> next_listener(bool last_resort);
   [[noreturn]] void fail();
 

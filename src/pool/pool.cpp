@@ -1,5 +1,7 @@
 #include "lowtide/pool.hpp"
 
+#include <tuple>
+
 #include "backend/host/host_backend.hpp"
 #include "pool/pool_core.hpp"
 
@@ -10,7 +12,10 @@ Pool::Pool(const Settings& settings)
 
 Pool::Pool(std::unique_ptr<PoolCore> core) : core_(std::move(core)) {}
 
-Pool::~Pool() = default;
+Pool::~Pool() {
+  // Its heaps, streams and back end would all call the dead driver as they were destroyed.
+  if (core_->orphaned()) std::ignore = core_.release();
+}
 
 void* Pool::allocate(std::size_t size) { return to_pointer(core_->allocate(size)); }
 

@@ -17,10 +17,10 @@ Location PoolCore::locate(Address block) {
   return store_->locate(block);
 }
 
-std::size_t PoolCore::empty_cache() {
+std::size_t PoolCore::empty_cache(Duration most_wait) {
   std::vector<std::shared_ptr<Stream>> dropped;  // Outlives the lock.
   PoolGuard guard(*this);
-  flush_streams(guard, Flush::kAllAndWait);
+  flush_streams(guard, Flush::kAllAndWait, most_wait);
   if (capturing() || orphaned_) return 0;
   poll_streams();
   dropped = streams_.prune();

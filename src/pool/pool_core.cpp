@@ -36,7 +36,6 @@ PoolCore::PoolCore(std::unique_ptr<Backend> backend, const Settings& settings, C
 
 PoolCore::~PoolCore() {
   PoolSet::instance().remove(*this);
-  if (orphaned_) return;
   // The store is about to unmap everything, so let submitted work on its blocks finish.
   try {
     streams_.drain(config_.wait_timeout);
@@ -185,18 +184,21 @@ void PoolCore::commit_if_tight() {
   if (tight()) streams_.ask_to_commit();
 }
 
-void PoolCore::flush_streams(PoolGuard& guard, Flush flush) {
+void PoolCore::flush_streams(PoolGuard& guard, Flush flush, Duration most_wait) {
   if (capturing() || orphaned_) return;
   std::vector<StreamTable::Awaited> awaited = streams_.committable(flush != Flush::kQueues);
   if (awaited.empty()) return;
-  const Duration timeout = config_.wait_timeout;
+  const Duration timeout = std::min<Duration>(most_wait, config_.wait_timeout);
   guard.calling_streams(flush == Flush::kAllAndWait, [&] {
     const auto held = std::move(awaited);  // The last reference to a stream goes unlocked.
     for (const auto& [stream, tick] : held) {
       if (tick > stream->submitted()) stream->commit();
     }
     if (flush != Flush::kAllAndWait) return;
-    for (const auto& [stream, tick] : held) stream->wait(tick, timeout);
+    const Time start = now();
+    for (const auto& [stream, tick] : held) {
+      stream->wait(tick, std::max(timeout - (now() - start), Duration::zero()));
+    }
   });
 }
 

@@ -76,7 +76,8 @@ class PoolCore {
   [[nodiscard]] std::size_t block_size(Address block);
   [[nodiscard]] Location locate(Address block);
   [[nodiscard]] std::vector<Segment> layout();
-  std::size_t empty_cache();
+  /// It waits for streams no longer than `most_wait`, nor than `wait_timeout`.
+  std::size_t empty_cache(Duration most_wait = Duration::max());
   std::size_t collect();
   void record_stream(Address block, Stream& stream);
   PrivatePool create_private_pool();
@@ -94,6 +95,8 @@ class PoolCore {
   [[nodiscard]] const DeviceTraits& traits() const { return traits_; }
 
   [[nodiscard]] bool paged() const { return pages_ != nullptr; }
+  /// Whether it is a device's pool in the child of a fork, where its driver is dead.
+  [[nodiscard]] bool orphaned() const { return orphaned_; }
 
   // The warm paths of an ordered stream. They change nothing if they return 0 or false.
 
@@ -138,7 +141,7 @@ class PoolCore {
   void commit_if_tight();
   /// How much to ask of the streams that any thread may commit.
   enum class Flush : std::uint8_t { kQueues, kAll, kAllAndWait };
-  void flush_streams(PoolGuard& guard, Flush flush);
+  void flush_streams(PoolGuard& guard, Flush flush, Duration most_wait = Duration::max());
   [[nodiscard]] std::vector<Segment> segments();
   std::size_t run_collector(Time time);
   std::size_t release_all();
@@ -191,7 +194,7 @@ class PoolCore {
   int captures_ = 0;
   int stream_calls_ = 0;   // Waits and commits that are under way outside the lock.
   int stream_waits_ = 0;   // Those of them that someone makes in order to get memory.
-  bool orphaned_ = false;  // A device's pool in the child of a fork, where its driver is dead.
+  bool orphaned_ = false;  // Changes only in the child of a fork, before it has other threads.
 };
 
 }  // namespace lowtide

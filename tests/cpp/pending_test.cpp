@@ -1,6 +1,8 @@
 // Streams, private pools and capture, on the simulated device.
 #include <gtest/gtest.h>
 
+#include <thread>
+
 #include "support/process.hpp"
 #include "support/sim_pool.hpp"
 
@@ -106,6 +108,70 @@ TEST_P(Pending, ARequestWaitsForTheBlocksOfAnotherMemoryKind) {
   EXPECT_EQ(staging.reserved(), 0U);
 }
 
+TEST_P(Pending, ARequestWaitsForAnotherMemoryKindOnlyForItsOwnTimeout) {
+  AuditedDevice device(spec({.capacity = 128 * kMiB, .streams = Streams::kUnordered}));
+  SimPool pinned(device, {{"wait_timeout", "1800"}});
+  SimPool pool(device, {{"wait_timeout", "2"}});
+  constexpr sim::StreamSpec kHung{.completion = Completion::kNever, .commits_anywhere = true};
+  const std::array hung = {device.stream(kHung), device.stream(kHung)};
+  for (const auto& stream : hung) use_once(pinned, *stream, 50 * kMiB);
+  const Time start = device.meter().now();
+  EXPECT_NE(refusal(pool, 100 * kMiB), "");
+  EXPECT_GE(device.meter().now() - start, 2s);
+  EXPECT_LT(device.meter().now() - start, 3s);
+  for (const auto& stream : hung) finish(*stream);
+}
+
+TEST_P(Pending, AHungMemoryKindDoesNotKeepARequestFromAnother) {
+  AuditedDevice device(spec({.capacity = 128 * kMiB, .streams = Streams::kUnordered}));
+  SimPool first(device);
+  SimPool second(device);
+  SimPool pool(device);
+  const auto hung = device.stream({.completion = Completion::kNever});
+  const auto own = device.stream(kByHand);
+  use_once(first, *hung, 16 * kMiB);
+  hung->commit();
+  use_once(second, *own, 80 * kMiB);
+  EXPECT_EQ(refusal(pool, 80 * kMiB, {.stream = own.get(), .at_boundary = true}), "");
+  finish(*hung);
+}
+
+/// While it is waited for, another thread tries to begin a capture.
+struct RacingACapture : Stream {
+  explicit RacingACapture(Pool& captured) : pool(captured) {}
+
+  [[nodiscard]] Tick recording() const noexcept override { return 1; }
+  [[nodiscard]] Tick submitted() const noexcept override { return 1; }
+  [[nodiscard]] Tick completed() const noexcept override { return done ? 1 : 0; }
+  void commit() override {}
+  bool wait(Tick /*tick*/, std::chrono::nanoseconds /*timeout*/) override {
+    capturer = std::jthread([this] {
+      pool.begin_capture();
+      began_during_wait = !done;
+      pool.end_capture();
+    });
+    std::this_thread::sleep_for(100ms);
+    return done = true;
+  }
+
+  Pool& pool;
+  std::atomic<bool> done = false;
+  bool began_during_wait = false;
+  std::jthread capturer;
+};
+
+TEST_P(Pending, NoCaptureBeginsWhileAnotherMemoryKindWaitsForThePoolsStream) {
+  AuditedDevice device(spec({.capacity = 128 * kMiB, .streams = Streams::kUnordered}));
+  SimPool staging(device);
+  SimPool pool(device);
+  const auto stream = std::make_shared<RacingACapture>(staging);
+  Buffer(staging, 100 * kMiB, {.stream = stream.get()}).reset();
+  refusal(pool, 100 * kMiB);  // Either outcome is right, as the capture holds the memory.
+  ASSERT_TRUE(stream->done);
+  stream->capturer.join();
+  EXPECT_FALSE(stream->began_during_wait);
+}
+
 TEST_P(Pending, AStreamThatIsBehindStillBatches) {
   AuditedDevice device(spec({.streams = Streams::kUnordered}));
   SimPool pool(device, {{"limit", "160MiB"}});
@@ -187,14 +253,16 @@ TEST_P(Pending, ADyingPoolWaitsForWorkOnFreedAndLiveBlocks) {
 
 TEST_P(Pending, TheChildOfAForkNeverCallsTheDeadDriver) {
   AuditedDevice device(spec({.streams = Streams::kUnordered}));
-  SimPool pool(device);
-  Buffer inherited(pool, kBlock);
-  const std::uint64_t calls = pool.stats().system_calls;
+  auto pool = std::make_unique<SimPool>(device);
+  Buffer inherited(*pool, kBlock);
+  const std::uint64_t calls = pool->stats().system_calls;
   EXPECT_TRUE(in_child([&] {
-    EXPECT_THROW(Buffer(pool, kBlock), InvalidArgument);
+    EXPECT_THROW(Buffer(*pool, kBlock), InvalidArgument);
     inherited.reset();
-    EXPECT_EQ(pool.empty_cache(), 0U);
-    EXPECT_EQ(pool.stats().system_calls, calls);
+    EXPECT_EQ(pool->empty_cache(), 0U);
+    EXPECT_EQ(pool->stats().system_calls, calls);
+    pool.reset();
+    EXPECT_EQ(device.meter().count(Call::kDestroy) + device.meter().count(Call::kUnreserve), 0U);
   }));
 }
 

@@ -5,6 +5,7 @@
 
 #include "blit.hpp"
 #include "metal/rig.hpp"
+#include "support/process.hpp"
 #include "support/sim_pool.hpp"
 
 namespace lowtide::metal {
@@ -37,6 +38,14 @@ std::string message_of(const Action& action) {
 class Metal : public testing::Test {
   Audit audit_;
 };
+
+TEST_F(Metal, TheChildOfAForkLeavesTheDevicesObjectsAlone) {
+  auto device = std::make_unique<Device>(options());
+  EXPECT_TRUE(test::in_child([&] {
+    device.reset();
+    EXPECT_FALSE(standin::audit().empty());
+  }));
+}
 
 TEST_F(Metal, BuffersFollowTheDevicesSizeAndAlignmentRules) {
   standin::configure({.large_unit = 16 * kKiB});

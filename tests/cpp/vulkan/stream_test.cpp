@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "backend/vulkan/connection.hpp"
+#include "support/process.hpp"
 #include "vulkan/fixture.hpp"
 
 namespace lowtide::vulkan {
@@ -26,6 +27,18 @@ void complete(const Device& device, const Timeline& stream, Tick tick) {
                                    stream.semaphore(), tick};
   EXPECT_EQ(VULKAN(device.handles(), vkSignalSemaphore)(device.handles().device, &info),
             VK_SUCCESS);
+}
+
+TEST_F(VulkanStream, TheChildOfAForkDestroysADeviceWithoutWaitingForItsStreams) {
+  auto device = std::make_unique<Device>(Lavapipe::options());
+  const auto stream = late_timeline(*device);
+  stream->begin_operation();
+  stream->commit();
+  EXPECT_TRUE(test::in_child([&] {
+    alarm(5);
+    device.reset();
+  }));
+  complete(*device, *stream, 1);
 }
 
 TEST_F(VulkanStream, ABlockFreedWhileRecordingWaitsForThatBatch) {
