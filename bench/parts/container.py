@@ -63,9 +63,10 @@ def measure(options: Options) -> dict[str, Runs]:
 def judge(results: dict[str, Runs], case: str, beside: str, most: float) -> None:
     medians = {name: median(paired(runs, "whole", case, beside)) for name, runs in results.items()}
     worst = max(medians, key=medians.__getitem__)
+    overall = geometric_mean(medians.values())
     report.target(
         f"with {case}, at most {most} times the time of {beside}",
-        f"{geometric_mean(medians.values()):.3f} in geometric mean, {medians[worst]:.3f} on {worst}",
+        f"{overall:.3f} in geometric mean, {medians[worst]:.3f} on {worst}",
         met=medians[worst] <= most,
     )
 
