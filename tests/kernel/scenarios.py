@@ -99,7 +99,7 @@ def grow_at_random(seed):
     dice = random.Random(seed)
     limit = cgroup.limit()
     largest = dice.choice([limit // 2, limit // 2, limit // 16, limit // 128])
-    pile, late, closest = [], [], None
+    pile, late, refusals, outside = [], [], [], cgroup.anonymous()
     # After each refusal it goes on with smaller sizes, so it ends right at the ceiling.
     while largest >= 64 * KiB:
         size = int(KiB * (largest / KiB) ** dice.random() ** 0.5)
@@ -112,14 +112,19 @@ def grow_at_random(seed):
             pile += [write(array, 1 + array.size % 255) for array in late]
             late.clear()
         if not fits:
-            short = refused(size)["short"]
-            closest = short if closest is None else max(closest, short)
+            # Every array is written by now, so what the pool has beyond that lies between them.
+            unwritten_gaps = lowtide.memory_reserved() - (cgroup.anonymous() - outside)
+            refusals.append((refused(size)["short"], max(0, unwritten_gaps) / MiB))
             largest = min(largest, size) // 4
         elif pile and dice.random() < 0.25:
             pile.pop(dice.randrange(len(pile)))
     # To read every page would take all of them through the swap.
     assert all(holds(array, 1 + array.size % 255, stride=MiB) for array in pile)
-    return {"ending": "error", "short": closest}
+    return {
+        "ending": "error",
+        "short": max(short - gaps for short, gaps in refusals),
+        "short_with_gaps": max(short for short, _ in refusals),
+    }
 
 
 @scenario

@@ -21,9 +21,13 @@ def on_each(guests, work):
         return list(threads.map(work, guests))
 
 
+def earliest(group):
+    return max(EARLIEST_MIB, EARLIEST_SHARE * group.limit)
+
+
 def assert_ended(outcome, ending, group):
     assert outcome.ending == ending, (group, outcome)
-    assert outcome.figures.get("short", 0) <= max(EARLIEST_MIB, EARLIEST_SHARE * group.limit)
+    assert outcome.figures.get("short", 0) <= earliest(group), (group, outcome)
 
 
 def case(name, scenario, ending, stock, group=Group(), marks=(), **arguments):  # noqa: B008
@@ -142,12 +146,18 @@ def test_seeded_growth_ends_in_an_error_that_is_not_early(guests, long, record, 
             group = random_group(random.Random(seed), largest=2048 if long else 512)
             runs.append((seed, group, guest.run("grow_at_random", group, seed=seed)))
             record("seeded growth", "lowtide", runs[-1][2].ending)
+            print(*runs[-1])
         return runs
 
     runs = [each for of_guest in on_each(guests, run) for each in of_guest]
     assert [each for each in runs if each[2].ending != "error"] == []
-    shorts = [outcome.figures["short"] for _, _, outcome in runs]
+    # The pool counts unwritten gaps between blocks as use, and the kernel does not.
+    shorts = [outcome.figures["short_with_gaps"] for _, _, outcome in runs]
+    early = [short - earliest(group) for short, (_, group, _) in zip(shorts, runs, strict=True)]
     note(f"Each run's earliest error came {min(shorts):.1f} to {max(shorts):.1f} MiB short")
+    note(
+        f"Unwritten gaps made {sum(by > 0 for by in early)} early, by up to {max(0, *early):.1f} MiB"
+    )
     for _, group, outcome in runs:
         assert_ended(outcome, "error", group)
 
