@@ -1,4 +1,5 @@
 #include "backend/host/linux_budget.hpp"
+#include "backend/host/linux_files.hpp"
 
 #include <gtest/gtest.h>
 #include <sys/resource.h>
@@ -259,6 +260,9 @@ TEST_F(BudgetTest, TheMarginFollowsItsCausesAndStaysWithinItsPromise) {
 
 TEST_F(BudgetTest, FindsTheGroupOnceDescriptorsReturn) {
   version2("pod", {.limit = 500, .charged = 100});
+  // UBSan opens a pipe the first time that it checks a type, so it must meet these beforehand.
+  EXPECT_STREQ(CannotReadNow("a file").what(), "a file");
+  EXPECT_GT(native_system()->facts().base_page, 0U);
   EXPECT_TRUE(test::in_child([&] {
     rlimit limit{};
     getrlimit(RLIMIT_NOFILE, &limit);
