@@ -153,11 +153,10 @@ def test_seeded_growth_ends_in_an_error_that_is_not_early(guests, long, record, 
     assert [each for each in runs if each[2].ending != "error"] == []
     # The pool counts unwritten gaps between blocks as use, and the kernel does not.
     shorts = [outcome.figures["short_with_gaps"] for _, _, outcome in runs]
-    early = [short - earliest(group) for short, (_, group, _) in zip(shorts, runs, strict=True)]
+    over = [short - earliest(group) for short, (_, group, _) in zip(shorts, runs, strict=True)]
+    early = [by for by in over if by > 0]
     note(f"Each run's earliest error came {min(shorts):.1f} to {max(shorts):.1f} MiB short")
-    note(
-        f"Unwritten gaps made {sum(by > 0 for by in early)} early, by up to {max(0, *early):.1f} MiB"
-    )
+    note(f"Unwritten gaps made {len(early)} early, by up to {max(early, default=0):.1f} MiB")
     for _, group, outcome in runs:
         assert_ended(outcome, "error", group)
 
