@@ -140,6 +140,7 @@ is-mac:
 
 lint: system-build system-test system-bench $(addprefix $(STAMPS)/requirements-,build lint test)
 	$(BIN)/python tools/check_layers.py
+	PYTHONPATH=python $(BIN)/lint-imports --no-cache
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	@$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)

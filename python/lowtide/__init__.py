@@ -12,13 +12,10 @@ from lowtide._core import version as __version__
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from lowtide._control import configure, empty_cache, install
-    from lowtide._pressure import PressureHandle, on_pressure
-    from lowtide._ranks import Ranks, gather
-    from lowtide._recording import Recording, record
-    from lowtide._reports import devices, log_memory, memory_line, memory_summary
-    from lowtide._stages.stage import Stage, reset_stages, stage, stages
-    from lowtide._stats import (
+    from lowtide._base.errors import AdapterError
+    from lowtide._control.pools import configure, empty_cache
+    from lowtide._control.pressure import PressureHandle, on_pressure
+    from lowtide._measure.counters import (
         max_memory_allocated,
         max_memory_reserved,
         memory_allocated,
@@ -26,7 +23,12 @@ if TYPE_CHECKING:
         memory_stats,
         reset_peak_memory_stats,
     )
-    from lowtide.adapters import AdapterError
+    from lowtide._measure.ranks import Ranks, gather
+    from lowtide._measure.recording import Recording, record
+    from lowtide._measure.state import devices, log_memory, memory_line
+    from lowtide._measure.summary import memory_summary
+    from lowtide._stages.stage import Stage, reset_stages, stage, stages
+    from lowtide.adapters import install
     from lowtide.hooks import step
 
 __all__ = [
@@ -60,13 +62,15 @@ __all__ = [
 ]
 
 _NAMES_BY_MODULE = {
-    "_control": ("configure", "empty_cache", "install"),
-    "_pressure": ("PressureHandle", "on_pressure"),
-    "_ranks": ("Ranks", "gather"),
-    "_recording": ("Recording", "record"),
-    "_reports": ("devices", "log_memory", "memory_line", "memory_summary"),
+    "_base.errors": ("AdapterError",),
+    "_control.pools": ("configure", "empty_cache"),
+    "_control.pressure": ("PressureHandle", "on_pressure"),
+    "_measure.ranks": ("Ranks", "gather"),
+    "_measure.recording": ("Recording", "record"),
+    "_measure.state": ("devices", "log_memory", "memory_line"),
+    "_measure.summary": ("memory_summary",),
     "_stages.stage": ("Stage", "reset_stages", "stages", "stage"),
-    "_stats": (
+    "_measure.counters": (
         "max_memory_allocated",
         "max_memory_reserved",
         "memory_allocated",
@@ -74,7 +78,7 @@ _NAMES_BY_MODULE = {
         "memory_stats",
         "reset_peak_memory_stats",
     ),
-    "adapters": ("AdapterError",),
+    "adapters": ("install",),
     "hooks": ("step",),
 }
 _PACKAGES = ("hooks", "report", "traces")

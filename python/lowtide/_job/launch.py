@@ -7,8 +7,8 @@ import signal
 import sys
 
 from lowtide import _bootstrap
+from lowtide._base.switch import is_disabled
 from lowtide._job.journal import Journal
-from lowtide._switch import is_disabled
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -6,13 +6,11 @@ import atexit
 import os
 import sys
 
-from lowtide._control import ready_cuda_pools, ready_host_pool
-from lowtide._core import PeakScope
-from lowtide._devices import HOST, pool_of
+from lowtide._base.switch import is_disabled
+from lowtide._control.pools import ready_cuda_pools, ready_host_pool
 from lowtide._job import tracing
 from lowtide._job.journal import Journal
 from lowtide._job.summary import own_figures, print_summary
-from lowtide._switch import is_disabled
 from lowtide.adapters import (
     AdapterError,
     install_cupy,
@@ -26,7 +24,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 _ADAPTERS = {"cupy": install_cupy, "numpy": install_numpy, "torch": install_pytorch}
-_job: PeakScope | None = None  # Open from the moment that the process is managed.
+_is_managed = False
 
 
 def begin_as_main() -> None:
@@ -38,9 +36,9 @@ def begin_as_main() -> None:
 
 def join_as_child(framework: str) -> None:
     """Runs in a child that has just imported `framework`."""
-    if (job := _turn_on(framework)) and (journal := Journal.inherited()):
+    if _turn_on(framework) and (journal := Journal.inherited()):
         journal.note_start()
-        _at_own_exit(lambda: journal.note_end(own_figures(job)))
+        _at_own_exit(lambda: journal.note_end(own_figures()))
 
 
 def join_as_main(framework: str) -> None:
@@ -52,27 +50,27 @@ def join_as_main(framework: str) -> None:
         raise SystemExit(f"lowtide: error: {error}") from None
 
 
-def _turn_on(framework: str) -> PeakScope | None:
-    """Returns the job's scope if this made the process a managed one.
+def _turn_on(framework: str) -> bool:
+    """Returns whether this is the first framework that lowtide manages in this process.
 
     It adapts one framework only: PyTorch imports NumPy halfway through its own import.
     """
-    global _job
+    global _is_managed
     if is_disabled():
-        return None
+        return False
     ready_host_pool()
     _ADAPTERS[framework]()
     if os.environ.get("_LOWTIDE_CUDA"):
         ready_cuda_pools()
         if framework == "torch":
             install_pytorch_cuda()
-    if _job:
-        return None
+    if _is_managed:
+        return False
     tracing.join()
-    _job = PeakScope(pool_of(HOST))
+    _is_managed = True
     if journal := Journal.inherited():
         os.register_at_fork(after_in_child=journal.note_start)
-    return _job
+    return True
 
 
 def _summarise(journal: Journal) -> None:
@@ -81,7 +79,7 @@ def _summarise(journal: Journal) -> None:
             sys.__stdout__.flush()  # The summary comes last where both streams share a file.
     except (OSError, ValueError):
         pass  # Python flushes again, and reports the failure in its own way.
-    print_summary(own_figures(_job) if _job else None, journal)
+    print_summary(own_figures() if _is_managed else None, journal)
 
 
 def _at_own_exit(handler: Callable[[], None]) -> None:

@@ -6,61 +6,37 @@ import os
 import sys
 
 from lowtide import accelerators
-from lowtide._core import PeakScope, format_bytes
-from lowtide._devices import HOST, pool_of
+from lowtide._core import format_bytes
 from lowtide._job import tracing
 from lowtide._job.journal import Figures, Journal
 from lowtide._stages.stage import has_stages, stages
-from lowtide.accelerators import mps
+from lowtide.accelerators import host, mps
 from lowtide.accelerators.device import warn_once
 from lowtide.accelerators.table import ALLOCATED, PEAK, PEAK_RESERVED, RESERVED
 
 
-def own_figures(job: PeakScope) -> Figures:
-    """`job` spans the process's work, so its peaks outlast the program's resets."""
-    peaks = job.figures()
-    stats = pool_of(HOST).stats()
-    return {
-        "pid": os.getpid(),
-        "allocated": peaks.peak,
-        "reserved": peaks.peak_reserved,
-        "hits": stats.hits,
-        "misses": stats.misses,
-        **_mps_figures(),
-        **_cuda_figures(),
-    }
-
-
-def _cuda_figures() -> Figures:
-    figures: Figures = {}
-    for device in accelerators.managed():
-        stats = device.lifetime_stats()
+def own_figures() -> Figures:
+    """Of managed devices and MPS: the peaks since first use or, lacking those, the state now."""
+    pool = host.device().all_stats()
+    figures = {"pid": os.getpid(), "hits": pool["num_hits"], "misses": pool["num_misses"]}
+    for device in accelerators.all_in_use():
+        if not device.managed and device.kind != mps.NAME:
+            continue
+        try:
+            stats = device.lifetime_stats()
+        except Exception as error:
+            warn_once(device.name, error)
+            continue
         figures |= {
-            f"{device.name}_allocated": stats[PEAK],
-            f"{device.name}_reserved": stats[PEAK_RESERVED],
+            f"{device.name}_exact": int(device.exact),
+            f"{device.name}_allocated": stats[PEAK if device.exact else ALLOCATED],
+            f"{device.name}_reserved": stats[PEAK_RESERVED if device.exact else RESERVED],
         }
     return figures
 
 
 def _all_reserved(figures: Figures) -> int:
-    return sum(size for key, size in figures.items() if key.endswith("reserved"))
-
-
-def _mps_figures() -> Figures:
-    """Its peaks where PyTorch counts them, and else its state now. Nothing if it is unused."""
-    if (device := accelerators.named(mps.NAME)) is None:
-        return {}
-    try:
-        stats = device.lifetime_stats()
-    except Exception as error:
-        warn_once(mps.NAME, error)
-        return {}
-    allocated, reserved = (PEAK, PEAK_RESERVED) if device.exact else (ALLOCATED, RESERVED)
-    return {
-        "mps_exact": int(device.exact),
-        "mps_allocated": stats[allocated],
-        "mps_reserved": stats[reserved],
-    }
+    return sum(size for key, size in figures.items() if key.endswith("_reserved"))
 
 
 def print_summary(main: Figures | None, journal: Journal) -> None:
@@ -97,32 +73,16 @@ def _lines(main: Figures | None, started: int, ended: list[Figures]) -> list[str
 
 
 def _describe(figures: Figures) -> str:
-    host = (
-        f"{HOST} peak {format_bytes(figures['allocated'])} allocated, "
-        f"{format_bytes(figures['reserved'])} reserved; "
-        f"{figures['hits']:,} of {figures['hits'] + figures['misses']:,} allocations from the cache"
-    )
-    return host + _describe_mps(figures) + _describe_cuda(figures)
-
-
-def _describe_cuda(figures: Figures) -> str:
     names = [key.removesuffix("_reserved") for key in figures if key.endswith("_reserved")]
-    return "".join(
-        f"; {name} peak {format_bytes(figures[f'{name}_allocated'])} allocated, "
+    parts = [
+        f"{name} {'peak' if figures[f'{name}_exact'] else 'at exit'} "
+        f"{format_bytes(figures[f'{name}_allocated'])} allocated, "
         f"{format_bytes(figures[f'{name}_reserved'])} reserved"
         for name in names
-        if name != mps.NAME
-    )
-
-
-def _describe_mps(figures: Figures) -> str:
-    if "mps_exact" not in figures:
-        return ""
-    return (
-        f"; {mps.NAME} {'peak' if figures['mps_exact'] else 'at exit'} "
-        f"{format_bytes(figures['mps_allocated'])} allocated, "
-        f"{format_bytes(figures['mps_reserved'])} reserved"
-    )
+    ]
+    requests = figures["hits"] + figures["misses"]
+    parts.insert(1, f"{figures['hits']:,} of {requests:,} allocations from the cache")
+    return "; ".join(parts)
 
 
 def _children(count: int) -> str:

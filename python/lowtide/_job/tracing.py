@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 
-from lowtide import _recording
+from lowtide._measure import recording
 
 _PATH = "_LOWTIDE_TRACE"
 _CALL_SITES = "_LOWTIDE_CALL_SITES"
@@ -18,8 +18,8 @@ def request(path: str | None, call_sites: bool) -> None:
     """Runs before the job starts, and leaves the file absent. Raises TraceError."""
     if path is None:
         return
-    if not _recording.is_device(path):
-        _recording.record(path, call_sites=call_sites).stop()
+    if not recording.is_device(path):
+        recording.record(path, call_sites=call_sites).stop()
     if os.path.isfile(path):
         os.unlink(path := os.path.realpath(path))
     os.environ[_PATH] = os.path.abspath(path)
@@ -28,13 +28,13 @@ def request(path: str | None, call_sites: bool) -> None:
 
 def join() -> None:
     """Starts this process's recording, if the job has asked for one."""
-    if (path := os.environ.get(_PATH)) is None or _recording.running():
+    if (path := os.environ.get(_PATH)) is None or recording.running():
         return
     call_sites = bool(os.environ.get(_CALL_SITES))
-    if _recording.is_device(path) or _claim(path):
-        _recording.start(path, path, call_sites)
+    if recording.is_device(path) or _claim(path):
+        recording.start(path, path, call_sites)
     else:
-        _recording.start_as_child(path, call_sites)
+        recording.start_as_child(path, call_sites)
 
 
 def _claim(path: str) -> bool:

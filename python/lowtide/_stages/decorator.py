@@ -6,15 +6,16 @@ import functools
 import inspect
 from collections.abc import Callable, Generator
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, TypeVar, cast
-
-if TYPE_CHECKING:
-    from lowtide._stages.stage import Stage
+from typing import Any, Protocol, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def decorate(function: Function, start: Callable[[], Stage]) -> Function:
+class Closable(Protocol):
+    def close(self) -> None: ...
+
+
+def decorate(function: Function, start: Callable[[], Closable]) -> Function:
     """Calling a coroutine or generator function does none of its work, so the run waits for it."""
     if not callable(function) or inspect.isasyncgenfunction(function):
         raise TypeError(f"a stage cannot decorate {function!r}. Use it in a `with` block instead.")

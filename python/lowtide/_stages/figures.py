@@ -7,12 +7,11 @@ from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 from lowtide._core import StageTotals, format_bytes
-from lowtide._devices import HOST
 from lowtide.accelerators import table
+from lowtide.accelerators.table import HOST
 
 if TYPE_CHECKING:
-    from lowtide._devices import Device
-    from lowtide.accelerators.device import Watch
+    from lowtide.accelerators.protocol import DeviceName, Watch
 
 
 @dataclass(frozen=True)
@@ -97,7 +96,7 @@ class Result:
             cpu = Figures(rss.start, rss.end, rss.peak, None, None, None, exact=False)
         return cls(name, host.count, host.seconds, {HOST: cpu, **accelerators}, rss)
 
-    def __getitem__(self, device: Device) -> Figures:
+    def __getitem__(self, device: DeviceName) -> Figures:
         """A name may leave out its index, or give a needless 0, where that leaves no doubt."""
         name = str(device)
         matches = [each for each in self.devices if name in (each, f"{each}:0", each.split(":")[0])]

@@ -5,20 +5,19 @@ from __future__ import annotations
 import gc
 from contextvars import ContextVar
 
-from lowtide._control import empty_cache
+from lowtide._control.pools import empty_cache
 from lowtide._core import Node, Run
-from lowtide._devices import host_is_managed
-from lowtide.accelerators import in_use
+from lowtide.accelerators import host, in_use
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
     from typing import Any, TypeVar
 
-    from lowtide._devices import Device
     from lowtide._stages.figures import Figures, Result, Rss
     from lowtide._stages.tree import StageTree
     from lowtide._stages.watching import Watching
+    from lowtide.accelerators.protocol import DeviceName
 
     Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -54,7 +53,7 @@ class Stage:
             empty_cache()
         run = self._run = Run(self.name, _latest.get())
         _latest.set(run)
-        if (devices := in_use()) or not host_is_managed():
+        if (devices := in_use()) or not host.is_managed():
             _watching(run).begin(devices)
         return self
 
@@ -66,7 +65,7 @@ class Stage:
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         run = self._run
-        if run is None or (node := run.finish(host_is_managed(), _root)) is None:
+        if run is None or (node := run.finish(host.is_managed(), _root)) is None:
             return
         if (devices := in_use()) or run.watching:
             _watching(run).end(devices, node.accelerators)
@@ -77,7 +76,7 @@ class Stage:
 
         return decorate(function, self._open_copy)
 
-    def __getitem__(self, device: Device) -> Figures:
+    def __getitem__(self, device: DeviceName) -> Figures:
         return self._result()[device]
 
     def __iter__(self) -> Iterator[str]:
@@ -118,7 +117,7 @@ class Stage:
         if run.is_open and (devices := in_use()):
             _watching(run).refresh(devices)
         watched = run.watching.figures() if run.watching else {}
-        return Result.of(self.name, run.read(host_is_managed()), watched)
+        return Result.of(self.name, run.read(host.is_managed()), watched)
 
 
 stage = Stage

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from lowtide._devices import HOST
 from lowtide._stages.figures import Result, change_text, peak_text, seconds_text, size_text
+from lowtide.accelerators.table import HOST
 
 if TYPE_CHECKING:
     from lowtide._core import Node

@@ -3,33 +3,34 @@
 import threading
 
 from lowtide import _core
-from lowtide._devices import host_is_managed
 from lowtide._stages.figures import Figures
 from lowtide._stages.sampler import sampler
-from lowtide.accelerators.device import Accelerator, Watch, warn_once
+from lowtide.accelerators import host
+from lowtide.accelerators.device import warn_once
+from lowtide.accelerators.protocol import Device, Watch
 
 _adding_up = threading.RLock()
 
 
 class Watching:
     def __init__(self) -> None:
-        self._watches: dict[Accelerator, Watch | None] = {}  # None once its driver has failed.
+        self._watches: dict[Device, Watch | None] = {}  # None once its driver has failed.
 
-    def begin(self, devices: list[Accelerator]) -> None:
-        if not host_is_managed():
+    def begin(self, devices: list[Device]) -> None:
+        if not host.is_managed():
             sampler.add(self, _core.sample_rss)
         for device in devices:
             self._open(device, from_first_use=False)
 
-    def refresh(self, devices: list[Accelerator]) -> None:
+    def refresh(self, devices: list[Device]) -> None:
         self._open_new(devices)
         for device in self._working():
             try:
-                device.read()
+                device.update_watches()
             except Exception as error:
                 warn_once(device.name, error)
 
-    def end(self, devices: list[Accelerator], totals: dict[str, Figures]) -> None:
+    def end(self, devices: list[Device], totals: dict[str, Figures]) -> None:
         """Adds the final figures to `totals`."""
         self._open_new(devices)
         sampler.remove(self)
@@ -47,15 +48,15 @@ class Watching:
     def figures(self) -> dict[str, Figures]:
         return {device.name: Figures.of_watch(watch) for device, watch in self._working().items()}
 
-    def _working(self) -> dict[Accelerator, Watch]:
+    def _working(self) -> dict[Device, Watch]:
         return {device: watch for device, watch in self._watches.items() if watch is not None}
 
-    def _open_new(self, devices: list[Accelerator]) -> None:
+    def _open_new(self, devices: list[Device]) -> None:
         for device in devices:
             if device not in self._watches:
                 self._open(device, from_first_use=True)
 
-    def _open(self, device: Accelerator, *, from_first_use: bool) -> None:
+    def _open(self, device: Device, *, from_first_use: bool) -> None:
         self._watches[device] = None
         try:
             self._watches[device] = device.open_watch(from_first_use=from_first_use)
@@ -63,4 +64,4 @@ class Watching:
             warn_once(device.name, error)
             return
         if not device.exact:
-            sampler.add(self, device.read)
+            sampler.add(self, device.update_watches)

@@ -1,9 +1,11 @@
-"""The accelerators that the program uses: observed through its frameworks, or managed.
+"""Finds the devices that the program uses, the host included, and looks them up by name.
 
-table    says how to ask each framework about each kind of device
-device   is one accelerator, and makes nested peaks out of its single counter
-pooled   is one that lowtide manages
-mps      turns lowtide's settings into the watermarks of PyTorch's Metal allocator
+protocol  `Device`, the one interface to all of them
+pooled    a device that lowtide manages
+device    an accelerator that lowtide observes through its framework
+host      the host, which is either
+table     how to ask each framework about each kind of device
+mps       turns lowtide's settings into the watermarks of PyTorch's Metal allocator
 
 Nothing here imports a framework, or touches a device that the program does not use.
 """
@@ -14,21 +16,32 @@ import os
 import sys
 
 from lowtide import _core
-from lowtide.accelerators.device import Accelerator, warn_once
-from lowtide.accelerators.table import CUDA, KINDS, PINNED
+from lowtide.accelerators import host
+from lowtide.accelerators.device import Accelerator, empty_caches, warn_once
+from lowtide.accelerators.pooled import Pooled, Pools
+from lowtide.accelerators.protocol import Device, Unused
+from lowtide.accelerators.table import CUDA, HOST, KINDS, PINNED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from lowtide.accelerators.protocol import DeviceName
     from lowtide.accelerators.table import Library
 
 _libraries: list[Library] = []
-_module_count = 0  # When `_libraries` was made. Every stage asks, so it is not made each time.
-_in_use: dict[str, Accelerator] = {}
-_parents_kinds: set[str] = set()
+_module_count = 0  # len(sys.modules) when `_libraries` was made. It is remade after any import.
+_in_use: dict[str, Device] = {}
+_library_of_kind: dict[str, Library] = {}  # For the kinds that are in use.
+_parents_kinds: set[str] = set()  # In use before a fork, and so unusable in this process.
+_cuda_requested = False
 _following_pools = False
 
 
-def in_use() -> list[Accelerator]:
+def all_in_use() -> list[Device]:
+    """The host, then `in_use`."""
+    return [host.device(), *in_use()]
+
+
+def in_use() -> list[Device]:
     """The accelerators on which this process has had memory."""
     if len(sys.modules) != _module_count:
         _find_libraries()
@@ -43,13 +56,25 @@ def in_use() -> list[Accelerator]:
     return [*_in_use.values()] if _in_use else []
 
 
-def managed() -> list[Accelerator]:
+def managed() -> list[Device]:
     """Those of them that lowtide manages."""
-    return [device for device in in_use() if device.pool] if _following_pools else []
+    return [device for device in in_use() if device.managed] if _following_pools else []
+
+
+def empty_all_caches() -> int:
+    """Returns the bytes released, including those of pools that only native code uses."""
+    released = sum(pool.empty_cache() for pool in _core.shared_pools())
+    return released + empty_caches([device for device in in_use() if not device.managed])
+
+
+def request_cuda() -> None:
+    """From now on, CUDA devices and pinned memory accept settings and callbacks."""
+    global _cuda_requested
+    _cuda_requested = True
 
 
 def follow_pools() -> None:
-    """An adapter has taken over CUDA's memory."""
+    """An adapter has taken over CUDA's memory, so its figures now come from lowtide's pools."""
     global _following_pools, _module_count
     _following_pools = True
     _module_count = 0
@@ -61,13 +86,43 @@ def is_name(name: str) -> bool:
     return name == PINNED or (kind in KINDS and (not colon or index.isdecimal()))
 
 
-def named(name: str) -> Accelerator | None:
+def name_of(device: DeviceName) -> str:
+    """HOST or an accelerator's name. Raises ValueError, with the known ones, for any other."""
+    name = str(device)
+    if name in (HOST, f"{HOST}:0"):
+        return HOST
+    if not is_name(name):
+        used = ", ".join(each.name for each in all_in_use())
+        raise ValueError(
+            f"there is no device {name!r}. In use: {used}. Known: {', '.join([HOST, *KINDS])}."
+        )
+    return name
+
+
+def managed_name(device: DeviceName) -> str:
+    """As `name_of`, but raises ValueError unless lowtide manages the device, or will once used."""
+    name = name_of(device)
+    cuda = _cuda_requested or os.environ.get("_LOWTIDE_CUDA")
+    if name != HOST and not (cuda and name.partition(":")[0] in (CUDA, PINNED)):
+        raise ValueError(
+            f"lowtide only observes {name}, so it has no settings or callbacks there. "
+            f"It can manage {HOST} and, after install(cuda=True), {CUDA} and {PINNED}."
+        )
+    return name
+
+
+def find(device: DeviceName) -> Device:
+    """The device that a user means, in use or not. Raises ValueError for a wrong name."""
+    name = name_of(device)
+    return host.device() if name == HOST else named(name) or Unused(name)
+
+
+def named(name: str) -> Device | None:
     """None for a device that is not in use. Raises ValueError for an index that is too high."""
     kind, _, given = name.partition(":")
-    devices = [device for device in in_use() if device.library.kind == kind]
-    if not devices:
+    in_use()
+    if (library := _library_of_kind.get(kind)) is None:
         return None
-    library = devices[0].library
     index = int(given) if given else library.current()
     if index not in library.indices():
         known = ", ".join(map(library.name, library.indices()))
@@ -99,24 +154,25 @@ def _find_devices(library: Library) -> None:
     for index in library.indices():
         name = library.name(index)
         if name not in _in_use and library.was_used(index):
+            _library_of_kind.setdefault(library.kind, library)
             _in_use.setdefault(name, Accelerator(library, index))
 
 
 def _find_pools() -> None:
     for pool in _core.shared_pools():
-        if (name := pool.device) not in _in_use and name != "cpu":
-            from lowtide.accelerators.pooled import Pooled
-
+        if (name := pool.device) not in _in_use and name != HOST:
+            _library_of_kind.setdefault(name.partition(":")[0], Pools(pool))
             _in_use.setdefault(name, Pooled(pool))
 
 
 def _forget_parents_devices() -> None:
     """No driver survives a fork."""
     global _following_pools, _module_count
-    if _following_pools and any(pool.device != "cpu" for pool in _core.shared_pools()):
+    if _following_pools and any(pool.device != HOST for pool in _core.shared_pools()):
         _following_pools = False
         _parents_kinds.add(CUDA)
-    _parents_kinds.update(device.library.kind for device in _in_use.values())
+    _parents_kinds.update(_library_of_kind)
+    _library_of_kind.clear()
     _in_use.clear()
     _module_count = 0
 

@@ -1,22 +1,27 @@
-"""One observed accelerator."""
+"""An observed accelerator: lowtide reads its figures from the framework that allocates on it."""
 
 from __future__ import annotations
 
 import _thread
 
-from lowtide.accelerators.table import ALLOCATED, PEAK, PEAK_RESERVED, RESERVED
+from lowtide import _core
+from lowtide.accelerators import mps
+from lowtide.accelerators.protocol import Device, Watch
+from lowtide.accelerators.table import ALLOCATED, RESERVED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from lowtide._core import Pool
+    from collections.abc import Callable, Sequence
+    from typing import Any
+
+    from lowtide.accelerators.protocol import Advisors
     from lowtide.accelerators.table import Counters, Library
 
-_PEAK_OF = {ALLOCATED: PEAK, RESERVED: PEAK_RESERVED}
 _warned: set[str] = set()
 
 
 def warn_once(name: str, error: Exception) -> None:
-    """A failing driver costs its figures, and never the program that is being measured."""
+    """A driver's failure must not stop the program that is being measured, so it only warns."""
     import warnings
 
     if name not in _warned:
@@ -24,32 +29,19 @@ def warn_once(name: str, error: Exception) -> None:
         warnings.warn(f"lowtide cannot read {name}: {error!r}", RuntimeWarning, stacklevel=2)
 
 
-class Watch:
-    """A stretch of an accelerator's life: its counters at both ends, and its peaks in between."""
+class Accelerator(Device):
+    """Gives nested stages their own peaks, although the framework has only one peak counter.
 
-    def __init__(self, start: Counters, *, exact: bool) -> None:
-        self.start = self.end = start
-        self.peaks = {peak: start[now] for now, peak in _PEAK_OF.items() if now in start}
-        self.exact = exact
-
-    def note(self, counters: Counters) -> None:
-        self.end = counters
-        for now, peak in _PEAK_OF.items():
-            if now in counters:
-                seen = counters.get(peak if self.exact else now, counters[now])
-                self.peaks[peak] = max(self.peaks.get(peak, 0), seen)
-
-
-class Accelerator:
-    """The framework has one peak counter, and each new watch resets it. So every reading is handed
-    to all of the open watches, one of which stands for the counter as if there were no stages."""
-
-    pool: Pool | None = None  # Unless lowtide manages it.
+    Each new watch reads that counter and then resets it. Every reading is passed to all of the open
+    watches, which each keep the highest. Two watches are always open: they hold the peaks since the
+    user's last reset and since the first use.
+    """
 
     def __init__(self, library: Library, index: int) -> None:
         self.library = library
         self.index = index
         self.name = library.name(index)
+        self.kind = library.kind
         self.exact = library.can_reset_peaks()
         self._lock = _thread.RLock()  # A finaliser may close a stage at any moment.
         self._since_reset = Watch({}, exact=True)
@@ -65,11 +57,9 @@ class Accelerator:
             return counters
 
     def stats(self) -> Counters:
-        """The counters, with the peaks since `reset_peaks`."""
         return self._read_with(self._since_reset)
 
     def lifetime_stats(self) -> Counters:
-        """The counters, with the peaks since the first use."""
         return self._read_with(self._since_first_use)
 
     def reset_peaks(self) -> None:
@@ -77,6 +67,28 @@ class Accelerator:
             if self.exact:
                 self._restart_counter()
                 self._since_reset.peaks.clear()
+
+    def fullness(self) -> dict[str, Any]:
+        return self.library.fullness(self.index)
+
+    def empty_cache(self) -> int:
+        before = self.read().get(RESERVED, 0)
+        self.library.empty_cache(self.index)
+        return max(0, before - self.read().get(RESERVED, 0))
+
+    def relieve_pressure(self, advisors: Advisors, collect_garbage: Callable[[], object]) -> int:
+        counters, fullness = self.stats(), self.fullness()
+        if "capacity" not in fullness or not {ALLOCATED, RESERVED} <= counters.keys():
+            return 0
+        if self.name not in advisors:
+            settings = mps.advisor_settings() if self.name == mps.NAME else {}
+            advisors[self.name] = _core.CacheAdvisor(self.name, settings)
+        used = fullness.get("used", counters[RESERVED])
+        cached = max(0, counters[RESERVED] - counters[ALLOCATED])
+        if not advisors[self.name].should_empty(fullness["capacity"], used, cached):
+            return 0
+        collect_garbage()
+        return self.empty_cache()
 
     def open_watch(self, *, from_first_use: bool) -> Watch:
         with self._lock:
@@ -89,6 +101,9 @@ class Accelerator:
                 watch = Watch(start, exact=self.exact)
             self._watches.append(watch)
             return watch
+
+    def update_watches(self) -> None:
+        self.read()
 
     def close_watch(self, watch: Watch) -> None:
         with self._lock:
@@ -109,9 +124,9 @@ class Accelerator:
         return counters
 
 
-def empty_caches(devices: list[Accelerator]) -> int:
+def empty_caches(devices: Sequence[Device]) -> int:
     """Returns the bytes released. Emptying one device may empty the others of its kind."""
-    before = sum(device.read().get(RESERVED, 0) for device in devices)
+    before = sum(device.stats().get(RESERVED, 0) for device in devices)
     for device in devices:
-        device.library.empty_cache(device.index)
-    return max(0, before - sum(device.read().get(RESERVED, 0) for device in devices))
+        device.empty_cache()
+    return max(0, before - sum(device.stats().get(RESERVED, 0) for device in devices))

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any
 
+HOST = "cpu"
 CUDA = "cuda"
 PINNED = "pinned"  # No framework counts it as a device, but lowtide has a pool for it.
 

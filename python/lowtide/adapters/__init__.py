@@ -1,15 +1,37 @@
-"""Adapters make lowtide a framework's allocator."""
+"""Adapters make lowtide a framework's allocator. Each is loaded only after its framework."""
+
+from lowtide._base.errors import AdapterError as AdapterError
+from lowtide._base.switch import is_disabled
+from lowtide._bootstrap._lowtide_imports import after_import
+from lowtide._control.pools import ready_cuda_pools, ready_host_pool
+from lowtide.accelerators import mps
 
 
-class AdapterError(RuntimeError):
-    """lowtide cannot become a framework's allocator. The message names the cause and the fix."""
+def install(*, numpy: bool = False, cuda: bool = False, **host_settings: object) -> None:
+    """Makes lowtide the allocator of PyTorch's CPU tensors and, on request, of NumPy's arrays.
 
-    __module__ = "lowtide"
+    With `cuda`, it also takes PyTorch's CUDA and pinned tensors, and CuPy's arrays. That starts no
+    device, and must come before PyTorch starts one.
+
+    It takes effect now if the framework is imported, and otherwise as soon as it is. Tensors and
+    arrays that exist already stay valid. A second call changes only the settings that it is given.
+
+    Raises ValueError for a wrong setting or `LOWTIDE_` variable. AdapterError comes from this call
+    or from the framework's later import.
+    """
+    if is_disabled():
+        return
+    ready_host_pool(**host_settings)
+    if numpy:
+        after_import("numpy", install_numpy)
+    after_import("torch", install_pytorch)
+    if cuda:
+        after_import("torch", install_pytorch_cuda)
+        after_import("cupy", install_cupy)
+        ready_cuda_pools()
 
 
 def install_pytorch() -> None:
-    """Installs the PyTorch adapter, whose module imports PyTorch and so is loaded only now."""
-    from lowtide.accelerators import mps
     from lowtide.adapters import pytorch
 
     pytorch.install()

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from lowtide.adapters import AdapterError
+from lowtide._base.errors import AdapterError
 from lowtide.adapters.compiler import Recipe, compile_adapter
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lowtide import _core
-from lowtide.adapters import AdapterError
+from lowtide._base.errors import AdapterError
 
 # In an editable install the library and headers lie beside the extension, not beside this file.
 _PREFIX = Path(_core.__file__).parent

@@ -7,7 +7,7 @@ from typing import Any
 import cupy
 
 from lowtide import _core, accelerators
-from lowtide.adapters import AdapterError
+from lowtide._base.errors import AdapterError
 
 _capturing: set[int] = set()  # The handles of the streams on which a capture began.
 

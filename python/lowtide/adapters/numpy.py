@@ -3,7 +3,7 @@
 import sys
 
 from lowtide import _core
-from lowtide.adapters import AdapterError
+from lowtide._base.errors import AdapterError
 
 # The first release with allocation handlers.
 OLDEST_SUPPORTED = (1, 22)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from lowtide.adapters import AdapterError
+from lowtide._base.errors import AdapterError
 from lowtide.adapters.cache import find_or_compile
 from lowtide.adapters.compiler import Recipe, shared_library
 

@@ -7,7 +7,8 @@ subcommand that is named is loaded.
 import argparse
 import sys
 
-import lowtide
+from lowtide._base.errors import AdapterError
+from lowtide._core import TraceError, version
 
 _COMMANDS = ("run", "info", "replay", "report", "export", "prepare")
 
@@ -18,14 +19,14 @@ def main() -> int:
         description="A caching memory manager for machine learning.",
         allow_abbrev=False,
     )
-    parser.add_argument("--version", action="version", version=f"lowtide {lowtide.__version__}")
+    parser.add_argument("--version", action="version", version=f"lowtide {version}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in [name for name in sys.argv[1:2] if name in _COMMANDS] or _COMMANDS:
         __import__(f"lowtide.cli.{name}", fromlist=["register"]).register(commands)
     options = parser.parse_args()
     try:
         status: int = options.execute(options)
-    except (lowtide.AdapterError, lowtide.TraceError) as error:
+    except (AdapterError, TraceError) as error:
         print(f"lowtide: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

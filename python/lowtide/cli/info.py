@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 import sys
 
-import lowtide
 from lowtide import _core
-from lowtide._devices import HOST, pool_of
-from lowtide._switch import is_disabled
+from lowtide._base.switch import is_disabled
+from lowtide._measure.state import devices
+from lowtide.accelerators import host
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def _facts() -> dict[str, Any]:
 
     _core.check_environment()
     return {
-        "version": lowtide.__version__,
+        "version": _core.version,
         "python": sys.version.split()[0],
         "disabled": is_disabled(),
         "frameworks": {
@@ -52,10 +52,10 @@ def _facts() -> dict[str, Any]:
             for name in _FRAMEWORKS
             if (found := next(iter(metadata.distributions(name=name)), None))
         },
-        "devices": [device.to_dict() for device in lowtide.devices()],
+        "devices": [device.to_dict() for device in devices()],
         "settings": {
             each.name: {"value": each.value, "source": each.source}
-            for each in pool_of(HOST).settings()
+            for each in host.device().settings()
         },
     }
 
@@ -66,7 +66,7 @@ def _lines(facts: dict[str, Any]) -> list[str]:
         f"lowtide {facts['version']} on Python {facts['python']}"
         + (", turned off by LOWTIDE_DISABLE" if facts["disabled"] else ""),
         f"frameworks: {frameworks or 'none'}",
-        *(f"{each.name}: {each.fullness()} ({each.source})" for each in lowtide.devices()),
+        *(f"{each.name}: {each.fullness()} ({each.source})" for each in devices()),
         *(
             f"{name} = {each['value']} ({each['source']})"
             for name, each in facts["settings"].items()

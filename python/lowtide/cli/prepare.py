@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from lowtide.adapters import AdapterError
+from lowtide._base.errors import AdapterError
 
 
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:

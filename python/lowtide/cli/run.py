@@ -7,8 +7,8 @@ import os
 import sys
 
 from lowtide import _core
+from lowtide._base.switch import is_disabled
 from lowtide._job import launch, tracing
-from lowtide._switch import is_disabled
 
 # A shell's exit codes for a command that it cannot start.
 _NOT_EXECUTABLE = 126

@@ -7,7 +7,8 @@ import logging
 import time
 from typing import TYPE_CHECKING
 
-from lowtide import Stage, memory_line
+from lowtide._measure.state import memory_line
+from lowtide._stages.stage import Stage
 from lowtide.hooks._policy import Cost, Policy
 
 if TYPE_CHECKING:

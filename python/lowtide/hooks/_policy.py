@@ -5,18 +5,15 @@ from __future__ import annotations
 import gc
 import time
 
-import lowtide
-from lowtide import _core
-from lowtide._devices import HOST
-from lowtide.accelerators import mps
-from lowtide.accelerators.table import KINDS, PINNED
+from lowtide import _core, accelerators
+from lowtide.accelerators.table import HOST, KINDS, PINNED, RESERVED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Literal, TypeAlias, TypeVar
 
-    from lowtide._reports.state import DeviceState
+    from lowtide.accelerators.protocol import Device
 
     T = TypeVar("T")
     When: TypeAlias = Literal["pressure", "epoch", "never"] | int
@@ -111,46 +108,31 @@ class Policy:
         self.cost.seconds += time.perf_counter() - start
 
     def _release(self, due: list[When]) -> None:
-        released = 0
-        actions: dict[str, Callable[[str], int]] = {}
-        for device in self.attempt("read the devices", lowtide.devices) or []:
-            when = self._when[device.kind]
-            if when == "never" or device.reserved is None:
-                continue
-            if when in due:
-                actions[device.name] = lowtide.empty_cache
-            elif not device.managed:
-                if self.attempt(f"judge {device.name}", self._should_empty, device):
-                    actions[device.name] = lowtide.empty_cache
-            # Only by running does the collector tell whether anything can be spared. If so, it
-            # runs again after the garbage has gone.
-            elif spared := self.attempt(f"release {device.name}", _collect, device.name):
-                released += spared
-                actions[device.name] = _collect
-        if not actions:
-            return
-        gc.collect()
-        for name, action in actions.items():
-            released += self.attempt(f"release {name}", action, name) or 0
-        self.cost.releases += 1
-        self.cost.released += released
-        self.logger.debug("lowtide released %s: %s", _core.format_bytes(released), self.cost)
+        collected = False
 
-    def _should_empty(self, device: DeviceState) -> bool:
-        capacity, used, reserved = device.capacity, device.used, device.reserved
-        if capacity is None or reserved is None or device.allocated is None:
-            return False
-        if device.name not in self._advisors:
-            settings = mps.advisor_settings() if device.name == mps.NAME else {}
-            self._advisors[device.name] = _core.CacheAdvisor(device.name, settings)
-        return self._advisors[device.name].should_empty(
-            capacity, reserved if used is None else used, max(0, reserved - device.allocated)
-        )
+        def collect_garbage() -> None:
+            """Runs once, just before the first device releases anything."""
+            nonlocal collected
+            if not collected:
+                collected = True
+                gc.collect()
 
+        def release(device: Device) -> int:
+            if (when := self._when[device.kind]) == "never":
+                return 0
+            if when not in due:
+                return device.relieve_pressure(self._advisors, collect_garbage)
+            if RESERVED not in device.stats():  # It has no cache.
+                return 0
+            collect_garbage()
+            return device.empty_cache()
 
-def _collect(device: str) -> int:
-    pool = _core.shared_pool(device)
-    return pool.collect() if pool.under_pressure() else 0
+        devices = self.attempt("read the devices", accelerators.all_in_use) or []
+        released = sum(self.attempt(f"release {each.name}", release, each) or 0 for each in devices)
+        if collected:
+            self.cost.releases += 1
+            self.cost.released += released
+            self.logger.debug("lowtide released %s: %s", _core.format_bytes(released), self.cost)
 
 
 def _checked(name: str, when: When) -> When:

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from transformers import Trainer, TrainerCallback, TrainerState
 
-from lowtide._devices import HOST
+from lowtide.accelerators.table import HOST
 from lowtide.hooks._hook import Hook
 from lowtide.hooks._policy import Policy
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from lowtide import Stage
+    from lowtide._stages.stage import Stage
     from lowtide.hooks._policy import When
 
 __all__ = ["MemoryCallback"]

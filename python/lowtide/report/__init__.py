@@ -12,8 +12,8 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
+from lowtide._base.files import replacing
 from lowtide._core import Trace, TraceDevice, TraceError, analyse, format_bytes
-from lowtide._files import replacing
 from lowtide.report.sites import site_table
 
 _HERE = Path(__file__).parent

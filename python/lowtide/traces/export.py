@@ -11,8 +11,8 @@ from collections import defaultdict, deque
 from functools import cache
 from typing import Any, NamedTuple
 
+from lowtide._base.files import replacing
 from lowtide._core import Trace, TraceEvent
-from lowtide._files import replacing
 from lowtide.traces.values import device_numbers
 
 MAX_ENTRIES = 1_000_000

@@ -21,7 +21,9 @@ import torch
 import torch.multiprocessing.reductions
 
 from lowtide import accelerators
-from lowtide.adapters import AdapterError, pytorch
+from lowtide._base.errors import AdapterError
+from lowtide._control.pools import ready_cuda_pools
+from lowtide.adapters import pytorch
 from lowtide.adapters.cache import find_or_compile
 from lowtide.adapters.compiler import Recipe
 from lowtide.adapters.pytorch_cuda import alloc_conf
@@ -69,8 +71,6 @@ def prepare() -> Path:
 
 def rebuild_cuda_tensor(*arguments: Any) -> Any:
     """A shared tensor is pickled as a call of this, since only lowtide can open its memory."""
-    from lowtide._control import ready_cuda_pools
-
     try:
         install()
     except AdapterError as error:

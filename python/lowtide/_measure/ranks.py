@@ -6,9 +6,9 @@ import os
 import sys
 
 from lowtide._core import format_bytes
-from lowtide._devices import HOST
-from lowtide._reports import devices
+from lowtide._measure.state import devices
 from lowtide._stages.stage import stages
+from lowtide.accelerators.table import HOST
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

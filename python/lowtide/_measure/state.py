@@ -1,15 +1,15 @@
-"""One device at one moment."""
+"""The figures of the devices in use at one moment, as objects or on one line."""
 
 from __future__ import annotations
 
+import logging
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from lowtide import _core, accelerators
-from lowtide._devices import HOST, host_is_managed, pool_of
-from lowtide._stats import memory_stats
-from lowtide.accelerators.device import Accelerator, warn_once
-from lowtide.accelerators.table import ALLOCATED, PEAK, RESERVED
+from lowtide.accelerators.device import warn_once
+from lowtide.accelerators.protocol import Device
+from lowtide.accelerators.table import ALLOCATED, HOST, PEAK, RESERVED
 
 
 @dataclass(frozen=True)
@@ -64,54 +64,44 @@ class DeviceState:
         return f"{self.name}: {', '.join(filter(None, [*parts, self.fullness()])) or 'no figures'}"
 
 
-def in_use() -> list[DeviceState]:
-    return [of_host(), *map(of_accelerator, accelerators.in_use())]
-
-
-def of_host() -> DeviceState:
-    counters = memory_stats(HOST)
-    usage = pool_of(HOST).usage()
-    managed = host_is_managed()
-    rss = _core.sample_rss() or None
-    return DeviceState(
-        name=HOST,
-        kind=HOST,
-        managed=managed,
-        allocated=counters.get(ALLOCATED),
-        peak=counters.get(PEAK),
-        reserved=counters.get(RESERVED),
-        driver=rss,
-        outside=_excess(rss, counters.get(RESERVED)),
-        used=usage.used,
-        capacity=usage.capacity,
-        recommended_max=usage.limit if managed and usage.limit else None,
-        source=usage.source,
-    )
-
-
-def of_accelerator(device: Accelerator) -> DeviceState:
+def state_of(device: Device) -> DeviceState:
     counters: dict[str, int] = {}
-    fullness: dict[str, int] = {}
+    fullness: dict[str, Any] = {}
     try:
         counters = device.stats()
-        fullness = device.library.fullness(device.index)
+        fullness = device.fullness()
     except Exception as error:
         warn_once(device.name, error)
+    if "capacity" in fullness:
+        fullness.setdefault("source", "the driver")
+    total, reserved = fullness.get("driver", fullness.get("used")), counters.get(RESERVED)
     return DeviceState(
         name=device.name,
-        kind=device.library.kind,
-        managed=device.pool is not None,
+        kind=device.kind,
+        managed=device.managed,
         allocated=counters.get(ALLOCATED),
         peak=counters.get(PEAK),
-        reserved=counters.get(RESERVED),
-        driver=fullness.get("driver"),
-        outside=_excess(fullness.get("used"), counters.get(RESERVED)),
-        used=fullness.get("used"),
-        capacity=fullness.get("capacity"),
-        recommended_max=fullness.get("recommended_max"),
-        source="the driver" if "capacity" in fullness else None,
+        reserved=reserved,
+        outside=None if total is None or reserved is None else max(0, total - reserved),
+        **fullness,
     )
 
 
-def _excess(whole: int | None, part: int | None) -> int | None:
-    return None if whole is None or part is None else max(0, whole - part)
+def devices() -> list[DeviceState]:
+    """The host, then each accelerator on which this process has had memory."""
+    return [state_of(device) for device in accelerators.all_in_use()]
+
+
+def memory_line() -> str:
+    """The devices in use, on one line."""
+    return "; ".join(map(str, devices()))
+
+
+def log_memory(
+    logger: logging.Logger | logging.LoggerAdapter[logging.Logger] | None = None,
+    level: int = logging.INFO,
+) -> None:
+    """Logs `memory_line`, by default to the logger "lowtide". Reads nothing if it is silenced."""
+    logger = logging.getLogger("lowtide") if logger is None else logger
+    if logger.isEnabledFor(level):
+        logger.log(level, "%s", memory_line(), stacklevel=2)

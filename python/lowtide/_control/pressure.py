@@ -6,14 +6,14 @@ import atexit
 import gc
 import itertools
 
-from lowtide import _core
-from lowtide._devices import HOST, is_managed_cuda, name_of, pool_of
+from lowtide import _core, accelerators
+from lowtide.accelerators.table import HOST
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from lowtide._devices import Device
+    from lowtide.accelerators.protocol import DeviceName
 
 # The pool knows a callback only by its token; see bindings/python_callback.hpp.
 _handles: dict[int, PressureHandle] = {}
@@ -27,13 +27,13 @@ class PressureHandle:
     __module__ = "lowtide"
 
     def __init__(
-        self, device: Device, callback: Callable[[int], object], *, last_resort: bool
+        self, device: DeviceName, callback: Callable[[int], object], *, last_resort: bool
     ) -> None:
         self._token = next(_tokens)
         self._subscription = (
-            _core.SharedSubscription(name, self._token, last_resort)
-            if is_managed_cuda(name := name_of(device))
-            else pool_of(name).subscribe(self._token, last_resort)
+            _core.shared_pool(HOST).subscribe(self._token, last_resort)
+            if (name := accelerators.managed_name(device)) == HOST
+            else _core.SharedSubscription(name, self._token, last_resort)
         )
         self._callback = callback
         _handles[self._token] = self
@@ -50,7 +50,7 @@ class PressureHandle:
 
 
 def on_pressure(
-    callback: Callable[[], object] | Callable[[int], object], device: Device = HOST
+    callback: Callable[[], object] | Callable[[int], object], device: DeviceName = HOST
 ) -> PressureHandle:
     """Calls `callback` when a request does not fit, so that it can drop tensors.
 

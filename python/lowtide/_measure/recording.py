@@ -6,7 +6,7 @@ import atexit
 import os
 
 from lowtide import _core
-from lowtide._switch import is_disabled
+from lowtide._base.switch import is_disabled
 
 _running: Recording | None = None
 

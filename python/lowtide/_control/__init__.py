@@ -1,0 +1,1 @@
+"""Changes how the pools behave: their settings, their cache and their pressure callbacks."""

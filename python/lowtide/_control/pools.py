@@ -1,0 +1,54 @@
+"""Prepares the pools for an adapter, changes their settings, and empties their caches."""
+
+from __future__ import annotations
+
+import atexit
+
+from lowtide import _core, accelerators
+from lowtide._control.pressure import collect_garbage_before_failing
+from lowtide.accelerators import host, mps
+from lowtide.accelerators.table import CUDA, HOST, PINNED
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from lowtide.accelerators.protocol import DeviceName
+
+
+def ready_host_pool(**host_settings: object) -> None:
+    """What every adapter needs first. Harmless to repeat."""
+    _core.check_environment()
+    configure(HOST, **host_settings)
+    host.manage()
+    collect_garbage_before_failing(HOST)
+    # PyTorch's own teardown takes about 100 MiB, which would otherwise come on top of the cache.
+    atexit.unregister(_empty_host_cache)
+    atexit.register(_empty_host_cache)
+
+
+def ready_cuda_pools() -> None:
+    """Makes no pool. Harmless to repeat."""
+    accelerators.request_cuda()
+    for kind in (CUDA, PINNED):
+        collect_garbage_before_failing(kind)
+
+
+def configure(device: DeviceName, **settings: object) -> None:
+    """Changes all of the given settings of a device, or raises ValueError and changes none."""
+    values = {name: str(value) for name, value in settings.items()}
+    if str(device) in (mps.NAME, f"{mps.NAME}:0"):
+        mps.configure(values)
+    elif (name := accelerators.managed_name(device)) == HOST:
+        _core.shared_pool(HOST).configure(values)
+    else:  # A CUDA pool is made on first use, and gets the settings then.
+        _core.configure_shared(name, values)
+
+
+def empty_cache(device: DeviceName | None = None) -> int:
+    """Gives back the cache of one device, or of every device in use. Returns the bytes released."""
+    if device is None:
+        return accelerators.empty_all_caches()
+    return accelerators.find(device).empty_cache()
+
+
+def _empty_host_cache() -> None:
+    empty_cache(HOST)

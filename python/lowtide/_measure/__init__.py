@@ -1,0 +1,1 @@
+"""Reports this process's memory: counters, summaries, all ranks' figures and recordings."""
