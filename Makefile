@@ -138,9 +138,10 @@ is-mac:
 
 # Linters
 
-lint: system-build system-test system-bench $(addprefix $(STAMPS)/requirements-,build lint test)
+# mypy reads the extension's stub, which is generated as the package is installed.
+lint: system-build system-test system-bench install $(addprefix $(STAMPS)/requirements-,lint test)
 	$(BIN)/python tools/check_layers.py
-	PYTHONPATH=python $(BIN)/lint-imports --no-cache
+	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	@$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)

@@ -11,3 +11,12 @@ set_target_properties(_core PROPERTIES
   INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/${CMAKE_INSTALL_LIBDIR}")
 
 install(TARGETS _core LIBRARY DESTINATION .)
+
+# The stub generator imports the extension, so it cannot run in a cross build. An editable install
+# keeps these files apart from the sources, where type checkers need a py.typed of their own.
+if(NOT CMAKE_CROSSCOMPILING)
+  nanobind_add_stub(_core_stub MODULE _core OUTPUT _core.pyi MARKER_FILE py.typed
+                    PYTHON_PATH $<TARGET_FILE_DIR:_core> DEPENDS _core)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_core.pyi ${CMAKE_CURRENT_BINARY_DIR}/py.typed
+          DESTINATION .)
+endif()

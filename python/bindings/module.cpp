@@ -1,4 +1,5 @@
-// lowtide._core: the C++ interface, name for name. lowtide/_core.pyi gives its types.
+// lowtide._core: the C++ interface, name for name. The build generates its stub from these
+// bindings.
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
@@ -88,12 +89,15 @@ Subscription subscribe(Pool& pool, std::uint64_t token, bool last_resort) {
 
 void bind_callbacks(nb::module_& module) {
   nb::class_<Subscription>(module, "Subscription").def("reset", &Subscription::reset);
-  module.def("set_dispatcher", &PythonCallback::set_dispatcher, nb::arg("dispatcher"));
+  module.def(
+      "set_dispatcher", &PythonCallback::set_dispatcher, nb::arg("dispatcher"),
+      nb::sig(
+          "def set_dispatcher(dispatcher: collections.abc.Callable[[int, int], None]) -> None"));
   module.def("close_dispatcher", &PythonCallback::close);
 }
 
 void bind_pool(nb::module_& module) {
-  // Readers keep the GIL: they are brief, and winning it back can take milliseconds.
+  // Calls that only read keep the GIL: they are brief, and retaking it can take milliseconds.
   nb::class_<Pool>(module, "Pool")
       .def_prop_ro("device", &Pool::device)
       .def("stats", &Pool::stats)
@@ -114,7 +118,7 @@ void bind_pool(nb::module_& module) {
 }  // namespace lowtide::python
 
 NB_MODULE(_core, module) {
-  // A daemon thread may still hold a pool at exit, which is no leak to tell users about.
+  // A daemon thread may still hold a pool at exit, which nanobind would report as a leak.
   nb::set_leak_warnings(false);
   module.attr("version") = lowtide_version();
   lowtide::python::bind_stats(module);

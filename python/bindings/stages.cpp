@@ -120,8 +120,8 @@ class StageTimer {
 /// All finished runs of one name under one path of parents.
 struct Node {
   StageTotals host;
-  nb::dict accelerators;
-  nb::dict children;
+  nb::typed<nb::dict, nb::str, nb::any> accelerators;
+  nb::typed<nb::dict, nb::str, Node> children;
 };
 
 /// One opening of a stage. Its parent is the nearest run that is open throughout it, so stages
@@ -144,7 +144,7 @@ class Run : public StageTimer {
   }
 
   /// What Python keeps about the observed devices.
-  nb::object watching = nb::none();
+  nb::any watching = nb::borrow<nb::any>(Py_None);
 
  private:
   /// Lets go of the ancestors that have closed.
@@ -216,7 +216,8 @@ void bind_stages(nb::module_& module) {
 
   nb::class_<Run, StageTimer>(module, "Run")
       .def(nb::init<nb::str, nb::object>(), nb::arg(), nb::arg().none())
-      .def("finish", &Run::finish)
+      .def("finish", &Run::finish,
+           nb::sig("def finish(self, managed: bool, root: Node, /) -> Node | None"))
       .def_prop_ro("is_open", &Run::is_open)
       .def_rw("watching", &Run::watching);
 

@@ -48,7 +48,7 @@ void bind_events(nb::module_& module) {
       .def_ro("text", &Event::kept_text);
 
   nb::class_<TraceReader>(module, "TraceReader")
-      .def("__iter__", [](nb::object self) { return self; })
+      .def("__iter__", [](nb::typed<nb::object, TraceReader> self) { return self; })
       .def("__next__", [](TraceReader& reader) {
         const TraceEvent* event = reader.next();
         if (event == nullptr) throw nb::stop_iteration();
@@ -76,7 +76,7 @@ void bind_trace(nb::module_& module) {
       .def_prop_ro("complete", &Trace::complete)
       .def("events", [](const Trace& self) { return new TraceReader(self); })
       .def("frames", [](const Trace& self, std::uint32_t site) {
-        nb::list frames;
+        nb::typed<nb::list, std::tuple<std::string, int, std::string>> frames;
         for (const auto& [file, line, function] : self.frames(site)) {
           frames.append(nb::make_tuple(text_of(file), line, text_of(function)));
         }
@@ -188,7 +188,7 @@ nb::dict plain_device(const DeviceAnalysis& device) {
       kCauses.at(static_cast<unsigned>(device.verdict.cause)), device.verdict.explanation);
 }
 
-nb::dict plain_analysis(const Trace& trace) {
+nb::typed<nb::dict, nb::str, nb::any> plain_analysis(const Trace& trace) {
   const Analysis analysis = analyse(trace);
   const auto stage = [](const StageSpan& s) {
     return nb::make_tuple(text_of(s.name), s.begin, s.end, s.depth);

@@ -124,7 +124,8 @@ stage = Stage
 
 
 def _watching(run: Run) -> Watching:
-    if (watching := run.watching) is None:
+    watching: Watching | None = run.watching
+    if watching is None:
         from lowtide._stages.watching import Watching
 
         watching = run.watching = Watching()
