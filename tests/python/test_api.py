@@ -33,6 +33,11 @@ def test_import_and_install_load_no_framework_and_nothing_slow():
     assert not {"torch", "numpy", "typing", "subprocess", "re"} & set(output_of(loaded).split())
 
 
+def test_a_job_and_its_launcher_load_no_dependency():
+    loaded = python("import sys, lowtide.cli.run, lowtide._job.member; print(*sys.modules)")
+    assert not {"ijson", "plotly", "rich", "webencodings"} & set(output_of(loaded).split())
+
+
 def test_install_waits_for_pytorch():
     code = """
 import importlib.util, lowtide

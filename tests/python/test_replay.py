@@ -1,10 +1,13 @@
 """`lowtide replay`."""
 
+import itertools
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from lowtide import traces
+from lowtide.cli import replay as replay_command
 from support import GiB, MiB
 from trace_support import build, command, fragmented_snapshot, saved, training_step
 
@@ -93,3 +96,17 @@ def test_long_work_reports_progress_and_can_be_interrupted():
 
     with pytest.raises(KeyboardInterrupt):
         traces.replay(build(400, training_step), progress=interrupt)
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_progress_shows_a_devices_name_as_text(monkeypatch, capsys, terminal):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("FORCE_COLOR", "1" if terminal else "")
+    clock = SimpleNamespace(monotonic=itertools.count(step=10).__next__)
+    monkeypatch.setattr(replay_command, "time", clock)
+    with replay_command._progress() as show:
+        show("[/bold] :smile:", 2, 0.5)
+    shown = capsys.readouterr().err
+    assert "replaying [/bold] :smile:: pass 2" in shown
+    assert "50%" in shown
+    assert ("\x1b" in shown) == terminal

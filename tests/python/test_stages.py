@@ -247,3 +247,12 @@ def test_misuse_names_the_fix():
         lowtide.stage("new")["cpu"]
     with lowtide.stage("step") as step, pytest.raises(RuntimeError, match="open already"):
         step.open()
+
+
+def test_the_table_shows_a_name_as_text_and_never_cuts_it(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "20")
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    name = "[bold]step[/x] :smile: " + "long " * 50
+    with lowtide.stage(name):
+        pass
+    assert str(lowtide.stages()).splitlines()[1].startswith(name)

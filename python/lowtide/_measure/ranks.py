@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
+from lowtide._base.tables import table_lines
 from lowtide._core import format_bytes
 from lowtide._measure.state import devices
 from lowtide._stages.stage import stages
@@ -49,8 +50,7 @@ class Ranks:
         for rank, device in self._rows:
             sizes = ["-" if device[key] is None else format_bytes(device[key]) for key in _COLUMNS]
             table.append([str(rank["rank"]), rank["host"], device["name"], *sizes])
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines = ["  ".join(map(str.rjust, row, widths)) for row in table]
+        lines = table_lines(table, align=">" * len(table[0]))
         lines.append(
             f"fullest: rank {self.fullest} of {len(self._ranks)}, "
             f"{format_bytes(_highest(self._fullest_device))} on {self._fullest_device['name']}"

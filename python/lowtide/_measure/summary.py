@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from lowtide import accelerators
+from lowtide._base.tables import table_lines
 from lowtide._core import format_bytes
 from lowtide._measure.state import DeviceState, state_of
 from lowtide.accelerators.protocol import Device, Unused
@@ -53,7 +54,7 @@ def _describe(device: Device) -> str:
     else:
         lines = [f"lowtide: {device.name} (observed)"]
         advice = None
-    lines += [_row(label, [format_bytes(size)]) for label, size in sizes.items()]
+    lines += _table([[label, format_bytes(size)] for label, size in sizes.items()])
     if fullness := state.fullness():
         lines.append(f"{fullness} ({state.source})")
     lines += [f"{each.name} = {each.value} ({each.source})" for each in device.settings()]
@@ -64,10 +65,13 @@ def _pool_table(name: str, stats: dict[str, int]) -> list[str]:
     def values(counter: str) -> list[int]:
         return [stats[f"{counter}.all.{figure}"] for figure in ("current", "peak", "allocated")]
 
+    rows = [
+        [f"lowtide: {name}", "current", "peak", "total"],
+        *([row, *map(format_bytes, values(f"{row.strip()}_bytes"))] for row in _POOL_ROWS),
+        ["blocks", *(f"{count:,}" for count in values("allocation"))],
+    ]
     return [
-        _row(f"lowtide: {name}", ["current", "peak", "total"]),
-        *(_row(row, [*map(format_bytes, values(f"{row.strip()}_bytes"))]) for row in _POOL_ROWS),
-        _row("blocks", [f"{count:,}" for count in values("allocation")]),
+        *_table(rows),
         f"hits {stats['num_hits']:,}, misses {stats['num_misses']:,}, "
         f"failures {stats['num_ooms']:,}, system calls {stats['num_system_calls']:,}, "
         f"moved {format_bytes(stats['moved_bytes'])}",
@@ -93,5 +97,6 @@ def _advice(device: DeviceState, cached: int) -> str | None:
     return None
 
 
-def _row(label: str, cells: list[str]) -> str:
-    return f"{label:<16}" + "".join(f"{cell:>14}" for cell in cells)
+def _table(rows: list[list[str]]) -> list[str]:
+    """The widths are fixed so that the tables of a summary line up."""
+    return table_lines(rows, align="<>>>", widths=(16, 12, 12, 12))

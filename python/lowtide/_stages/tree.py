@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from lowtide._base.tables import table_lines
 from lowtide._stages.figures import Result, change_text, peak_text, seconds_text, size_text
 from lowtide.accelerators.table import HOST
 
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from lowtide._core import Node
 
 _HEADER = ["stage", "runs", "time", "device", "peak", "change", "peak reserved", "peak RSS"]
-_TEXT_COLUMNS = ("stage", "device")
 _FOOTNOTE = ">= marks a sampled peak, which is a lower bound"
 
 
@@ -47,14 +47,7 @@ class StageTree:
         if not self._branches:
             return "no stage has finished"
         rows = [_HEADER, *self._rows(depth=0)]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [
-            "  ".join(
-                cell.ljust(width) if title in _TEXT_COLUMNS else cell.rjust(width)
-                for title, cell, width in zip(_HEADER, row, widths, strict=True)
-            ).rstrip()
-            for row in rows
-        ]
+        lines = table_lines(rows, align="<>><>>>>")
         if any(cell.startswith(">=") for row in rows for cell in row[1:]):
             lines.append(_FOOTNOTE)
         return "\n".join(lines)
@@ -63,7 +56,7 @@ class StageTree:
         for result, inner in self._branches:
             label = "  " * depth + (result.name if result.name.isprintable() else repr(result.name))
             if result.count == 0:
-                yield [f"{label} (open)", *[""] * (len(_HEADER) - 1)]
+                yield [f"{label} (open)"]
             else:
                 yield from _device_rows(label, result)
             yield from inner._rows(depth + 1)

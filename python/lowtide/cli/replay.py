@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import sys
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
+from lowtide._base.tables import table_lines
 from lowtide._core import format_bytes, parse_capacity, replay_models
 from lowtide.cli._traces import add_file_argument, note, printable, read
 
@@ -52,11 +54,8 @@ def _execute(options: argparse.Namespace) -> int:
     from lowtide.traces import replay
 
     trace = read(options.file)
-    progress = _Progress()
-    try:
-        replays = replay(trace, options.model, options.capacity, options.repeat, progress.show)
-    finally:
-        progress.clear()
+    with _progress() as show:
+        replays = replay(trace, options.model, options.capacity, options.repeat, show)
     if options.json:
         about = {"source": trace.source, "complete": trace.complete, "as": options.model}
         devices = [dataclasses.asdict(each) for each in replays]
@@ -82,32 +81,37 @@ def _describe(replay: Replay, options: argparse.Namespace) -> str:
     if options.capacity:
         rows[f"fits {format_bytes(replay.capacity)}"] = "no" if replay.out_of_memory else "yes"
     lines = [f"{printable(replay.name)}, replayed as {options.model}"]
-    lines += (f"  {name:<19}{value}" for name, value in rows.items())
+    lines += (f"  {line}" for line in table_lines(rows.items(), align="<<"))
     if replay.failure:
         lines.append(f"  {replay.failure.removeprefix('lowtide: ')}")
     return "\n".join(lines)
 
 
-class _Progress:
-    """Silent for a second. Then it rewrites one line on a terminal, or adds a few to a log."""
+@contextmanager
+def _progress() -> Iterator[Callable[[str, int, float], None]]:
+    """Silent for a second. Then it shows a bar on a terminal, or adds a few lines to a log."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-    def __init__(self) -> None:
-        self._terminal = sys.stderr.isatty()
-        self._due = time.monotonic() + 1
-        self._shown = False
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    bar = Progress(*columns, console=console, transient=True, auto_refresh=False)
+    task = bar.add_task("", total=1)
+    due = time.monotonic() + 1
 
-    def show(self, name: str, number: int, done: float) -> None:
-        if time.monotonic() < self._due:
+    def show(name: str, number: int, done: float) -> None:
+        nonlocal due
+        if time.monotonic() < due:
             return
-        self._due = time.monotonic() + (0.1 if self._terminal else 5)
-        self.clear()
-        text = f"replaying {printable(name)[:40]}: pass {number}, {done:.0%}"
-        if self._terminal:
-            print(text, end="", file=sys.stderr, flush=True)
-            self._shown = True
+        due = time.monotonic() + (0.1 if console.is_interactive else 5)
+        text = f"replaying {printable(name)[:40]}: pass {number}"
+        if console.is_interactive:
+            bar.update(task, description=text, completed=done, refresh=True)
+            bar.start()
         else:
-            note(text)
+            note(f"{text}, {done:.0%}")
 
-    def clear(self) -> None:
-        if self._shown:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+    try:
+        yield show
+    finally:
+        bar.live.stop()

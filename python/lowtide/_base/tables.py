@@ -1,0 +1,26 @@
+"""Lays out tables as plain text."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+
+# Wide enough that no cell is ever wrapped or cut, whatever the terminal.
+_PAGE_WIDTH = 1 << 20
+
+
+def table_lines(rows: Iterable[Sequence[str]], align: str, widths: Sequence[int] = ()) -> list[str]:
+    """`align` has "<" or ">" for each column, and `widths` the least width of each."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table.grid(padding=(0, 2, 0, 0))
+    for side, width in zip_longest(align, widths):
+        table.add_column(justify="left" if side == "<" else "right", min_width=width)
+    for row in rows:
+        table.add_row(*map(Text, row))  # As a plain string, a name such as "[bold]" is markup.
+    console = Console(file=io.StringIO(), width=_PAGE_WIDTH, height=1)
+    lines = console.render_lines(table, pad=False)
+    return ["".join(part.text for part in line).rstrip() for line in lines]
