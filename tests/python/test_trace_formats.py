@@ -12,6 +12,7 @@ import torch
 from torch.cuda import _memory_viz
 
 from lowtide import traces
+from lowtide._core import analyse
 from support import MiB
 from trace_support import (
     PUBLIC,
@@ -82,6 +83,20 @@ def test_a_profile_is_read_in_order_of_time(tmp_path, addresses):
     assert blocks_of(traces.load(saved(tmp_path, text))) == [70, -70, 100, -100]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_profile_need_not_be_standard_json_wherever_its_chunks_end(tmp_path, encoding):
+    stage = r'{"ph": "X", "cat": "user_annotation", "ts": 0, "dur": 2.5, "x": [NaN, -Infinity], '
+    stage += r'"name": "é\\\"\ud83d\ude00\ud83d' + '\t,]"}'
+    tail = f', {stage},\n], "deviceProperties": [{{"id": 0, "totalGlobalMem": {MiB}}}],}}'
+    head = profile((1, 64, 100)).removesuffix("]}")
+    chunk = (1 << 16) // (2 if encoding == "utf-16" else 1)
+    for cut in range(len(tail)):
+        trace = traces.load(saved(tmp_path, (head.ljust(chunk - cut) + tail).encode(encoding)))
+        assert blocks_of(trace) == [100]
+        assert 'é\\"😀?\t,]' in {e.text for e in trace.events()}
+        assert analyse(trace)["devices"][0]["peak"]["capacity"] == MiB
+
+
 @pytest.mark.forked
 def test_the_real_profilers_trace_has_its_tensors_and_annotations(tmp_path):
     with torch.profiler.profile(profile_memory=True) as profiler:
@@ -104,8 +119,14 @@ def test_the_real_profilers_trace_has_its_tensors_and_annotations(tmp_path):
         CSV.replace(",", "\t").encode("utf-16"),
         'size,start,end\n"2,000.00",2,3\n"1,000.00",0,1\n"50,000.00",1,2',
         gzip.compress(CSV.encode()),
+        CSV.replace(",", ";").replace("id", "name, or id"),
+        CSV.replace(",", " |\t"),
+        CSV.replace("id", "Größe").replace("50000", "50\xa0000").encode("cp1252"),
     ],
-    ids=["clean", "excel", "case", "title", "unicode", "aliases", "gzipped"],
+    ids=[
+        *("clean", "excel", "case", "title", "unicode", "aliases", "gzipped"),
+        *("comma-in-name", "aligned", "legacy"),
+    ],
 )
 def test_a_lifetime_list_reads_the_same_however_it_was_saved(tmp_path, content):
     assert blocks_of(traces.load(saved(tmp_path, content))) == CSV_BLOCKS
@@ -126,6 +147,9 @@ BAD = {
     "the pickle ends early": pickle.dumps(fragmented_snapshot())[:300],
     "the gzip stream ends early": gzip.compress(CSV.encode())[:-9],
     "the JSON ends early": profile((1, 64, 100))[:-9],
+    "the JSON is damaged": profile((1, 64, 100)).replace('"ts":', '"ts"'),
+    "more than 4,300 digits": "[" + "1" * 5000,
+    "value is longer than 8 MiB": '["' + "a" * 9 * MiB,
     "would run code": Trap(),
     "not a PyTorch memory snapshot": {"weights": [1.0]},
     "an event's size is outside": {"segments": [], "device_traces": [[event("alloc", 0, -1)]]},

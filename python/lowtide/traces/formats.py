@@ -6,10 +6,9 @@ import os
 
 from lowtide._core import Trace, TraceError
 from lowtide.traces import lifetimes, plain_pickle, profiler, snapshot
-from lowtide.traces.json_stream import JsonStream
-from lowtide.traces.source import Source
+from lowtide.traces.source import Source, decode
 
-_STRANGERS = {
+_UNSUPPORTED = {
     b"PK\x03\x04": "a zip archive, such as a checkpoint or a workbook",
     b"\x1f\x8b": "gzipped twice",
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
@@ -48,12 +47,12 @@ def _read(source: Source, path: str | os.PathLike[str]) -> Trace:
     if head.startswith(b"\x80"):
         data = source.read()
         return snapshot.read(plain_pickle.loads(data, source.stored), len(data))
-    text = head.decode(source.encoding, errors="replace")
+    text = "".join(decode([head]))
     if lifetimes.has_header(text):
-        return lifetimes.read(source.read(lifetimes.MAX_BYTES).decode(source.encoding, "replace"))
+        return lifetimes.read("".join(decode(source.chunks(lifetimes.MAX_BYTES))))
     if text.lstrip().startswith(("{", "[")):
-        return profiler.read(JsonStream(source.chunks(), source.encoding))
-    for magic, what in _STRANGERS.items():
+        return profiler.read(decode(source.chunks()), head=text)
+    for magic, what in _UNSUPPORTED.items():
         if head.startswith(magic):
             raise TraceError(f"it is {what}, which lowtide does not read")
     raise TraceError(

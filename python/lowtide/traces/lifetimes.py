@@ -16,7 +16,8 @@ MAX_BYTES = 256 << 20
 
 _TITLE_LINES = 50
 _COLUMNS = (("lower", "start", "begin"), ("upper", "end"), ("size",))
-# Whole numbers as spreadsheets show them: 1234.00, 1.234,00 or 1 234.
+# Whole numbers as spreadsheets show them: 1234.00, 1.234,00 or 1 234. U+FFFD is what is left of a
+# no-break space in a legacy encoding.
 _PLAIN = re.compile(r"([0-9]{1,19})(?:[.,]0*)?")
 _GROUPED = re.compile(
     r"([1-9][0-9]{0,2}([.,'\s\u2019\ufffd])(?:[0-9]{2,3}\2){0,5}[0-9]{3})(?:(?!\2)[.,]0*)?"
@@ -56,6 +57,11 @@ def _names(cells: list[str]) -> list[str]:
 
 
 def _find_header(lines: io.StringIO) -> _Header | None:
+    """The delimiter is the one with which the csv module finds the three columns.
+
+    That is exact, where a sniffer guesses: `csv.Sniffer` and CleverCSV can both take the comma in
+    another column's name, such as "size, MB", for the delimiter.
+    """
     for number, line in enumerate(islice(lines, _TITLE_LINES), start=1):
         for delimiter in ",;\t|":
             try:
@@ -115,14 +121,14 @@ class _Numbers:
 
     def __init__(self) -> None:
         self._grouping: set[str] = set()
-        self._doubts: dict[str, str] = {}
+        self._ambiguous: dict[str, str] = {}
 
     def parse(self, cell: str, what: str) -> int:
         plain = _PLAIN.fullmatch(cell)
         if grouped := _GROUPED.fullmatch(cell):
             digits, mark = grouped.groups()
             if plain:
-                self._doubts.setdefault(mark, f"{what} is {cell}")
+                self._ambiguous.setdefault(mark, f"{what} is {cell}")
             else:
                 self._grouping.add(mark)
             return int(digits.replace(mark, ""))
@@ -133,6 +139,6 @@ class _Numbers:
         raise TraceError(f"{what} is {cell[:40]!r}. Write it as a whole number, with every digit")
 
     def finish(self) -> None:
-        for mark, doubt in self._doubts.items():
+        for mark, number in self._ambiguous.items():
             if mark not in self._grouping:
-                raise TraceError(f"{doubt}, which has two readings. Write it without separators")
+                raise TraceError(f"{number}, which has two readings. Write it without separators")

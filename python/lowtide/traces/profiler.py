@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from decimal import Decimal
 from functools import partial
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 from lowtide._core import Trace, TraceBuilder, TraceError
-from lowtide.traces.json_stream import JsonStream
+from lowtide.traces import json_stream
 from lowtide.traces.values import (
     EARLIER,
     MAX_ADDRESS,
@@ -52,53 +53,39 @@ class _Change(NamedTuple):
 class _Profile:
     """What the file says about memory, in the order of the file."""
 
-    def __init__(self, stream: JsonStream) -> None:
+    def __init__(self, text: Iterable[str], head: str) -> None:
         self.changes: dict[tuple[str, str], list[_Change]] = defaultdict(list)  # device, process
         self.calls: dict[str, list[_Span]] = defaultdict(list)  # by thread
         self.stages: list[_Span] = []
         self.capacities: dict[str, int] = {}
-        self._is_profile = False
-        if stream.peek() == "[":
-            self._add_events(stream)
-        else:
-            for key in stream.keys():  # noqa: SIM118
-                if key == "traceEvents":
-                    self._is_profile = True
-                    self._add_events(stream)
-                elif key == "deviceProperties":
-                    self._add_devices(stream.value())
-                else:
-                    stream.skip()
-        stream.finish()
-        if not self._is_profile:
+        is_profile = '"traceEvents"' in head
+        key = None if head.lstrip().startswith("[") else "traceEvents"
+        for item in json_stream.items(text, key, also="deviceProperties"):
+            if isinstance(item, dict) and "ph" in item:
+                is_profile = True
+                self._add_event(item)
+            elif isinstance(item, dict) and "totalGlobalMem" in item:
+                index = whole(item.get("id"), "a device's number", MAX_DEVICES - 1)
+                capacity = whole(item["totalGlobalMem"], "a device's capacity", MAX_BLOCK)
+                self.capacities[f"cuda:{index}"] = capacity
+        if not is_profile:
             raise TraceError("it is JSON, but not a profiler trace")
         if not self.changes:
             raise TraceError(
                 "it is a profiler trace with no memory events: set profile_memory=True"
             )
 
-    def _add_devices(self, devices: Any) -> None:
-        for each in expect(devices, list, "`deviceProperties`"):
-            if isinstance(each, dict) and "totalGlobalMem" in each:
-                index = whole(each.get("id"), "a device's number", MAX_DEVICES - 1)
-                capacity = whole(each["totalGlobalMem"], "a device's capacity", MAX_BLOCK)
-                self.capacities[f"cuda:{index}"] = capacity
-
-    def _add_events(self, stream: JsonStream) -> None:
-        for event in stream.elements():
-            if not isinstance(event, dict) or "ph" not in event:
-                continue
-            self._is_profile = True
-            name, category = name_of(event.get("name")), event.get("cat")
-            if name in ("[memory]", "[OutOfMemory]"):
-                self._add_change(event, failed=name != "[memory]")
-            elif event["ph"] == "X" and (category == "user_annotation" or category in _CALLS):
-                time = _time(event.get("ts"))
-                span = _Span(time, time + max(_time(event.get("dur")), 0), sys.intern(name))
-                if category == "user_annotation" or name.startswith("ProfilerStep#"):
-                    self.stages.append(span)
-                else:
-                    self.calls[_thread(event)].append(span)
+    def _add_event(self, event: dict[str, Any]) -> None:
+        name, category = name_of(event.get("name")), event.get("cat")
+        if name in ("[memory]", "[OutOfMemory]"):
+            self._add_change(event, failed=name != "[memory]")
+        elif event["ph"] == "X" and (category == "user_annotation" or category in _CALLS):
+            time = _time(event.get("ts"))
+            span = _Span(time, time + max(_time(event.get("dur")), 0), sys.intern(name))
+            if category == "user_annotation" or name.startswith("ProfilerStep#"):
+                self.stages.append(span)
+            else:
+                self.calls[_thread(event)].append(span)
 
     def _add_change(self, event: dict[str, Any], failed: bool) -> None:
         values = expect(event.get("args"), dict, "a memory event's `args`")
@@ -123,7 +110,7 @@ class _Profile:
 
 
 def _time(value: Any) -> float:
-    if type(value) not in (int, float) or not -MAX_TIME <= value <= MAX_TIME:
+    if type(value) not in (int, Decimal) or not -MAX_TIME <= value <= MAX_TIME:
         raise TraceError("an event's time is missing or out of range")
     return float(value)
 
@@ -250,8 +237,9 @@ def _stage_steps(builder: TraceBuilder, spans: list[_Span]) -> Iterator[_Step]:
         yield span.end, partial(end, index)
 
 
-def read(stream: JsonStream) -> Trace:
-    profile = _Profile(stream)
+def read(text: Iterable[str], head: str) -> Trace:
+    """`head` is the start of `text`."""
+    profile = _Profile(text, head)
     builder = TraceBuilder("profiler trace")
     stacks = _Stacks(builder, profile.calls)
     several = len({process for _, process in profile.changes}) > 1

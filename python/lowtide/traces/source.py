@@ -1,13 +1,12 @@
-"""A trace file's content, gzipped or not, held to the limits on size."""
+"""Reads a trace file's content, gzipped or not, within the limits on its size."""
 
 from __future__ import annotations
 
-import codecs
 import gzip
 import io
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from lowtide._core import TraceError
@@ -19,12 +18,18 @@ FREE_EXPANSION = 16 << 20
 MAX_NESTING = 64
 
 _GZIP = b"\x1f\x8b"
-_HEAD = 1 << 16
-_CHUNK = 1 << 20
+_CHUNK = 1 << 16
+
+
+def decode(chunks: Iterable[bytes]) -> Iterator[str]:
+    """As UTF-8, or UTF-16 after a byte order mark. A byte of any other encoding becomes U+FFFD."""
+    import webencodings
+
+    yield from webencodings.iter_decode(chunks, "utf-8")[0]
 
 
 class _Counted(io.RawIOBase):
-    """Counts what is read, because a pipe has no size."""
+    """Counts the bytes that are read, because a pipe has no size."""
 
     def __init__(self, file: io.BufferedReader) -> None:
         self._file = file
@@ -48,18 +53,12 @@ class Source:
         self._file = _Counted(file)
         self._content = gzip.GzipFile(fileobj=self._file) if self.gzipped else self._file
         self._expanded = 0
-        self.head = self._read(_HEAD)
+        self.head = self._read(_CHUNK)
 
     @property
     def stored(self) -> int:
         """How much of the file itself has been read."""
         return self._file.count
-
-    @property
-    def encoding(self) -> str:
-        """The content's encoding, if it is text."""
-        wide = self.head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return "utf-16" if wide else "utf-8-sig"
 
     def chunks(self, limit: int = MAX_BYTES) -> Iterator[bytes]:
         chunk = self.head
