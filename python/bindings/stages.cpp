@@ -20,12 +20,12 @@ namespace nb = nanobind;
 namespace lowtide::python {
 namespace {
 
-/// The true peak lies between `peak` and `ceiling`.
+/// The RSS during a stage. The true peak lies between `peak` and `upper_bound`.
 struct Resident {
   std::uint64_t start = 0;
   std::uint64_t end = 0;
   std::uint64_t peak = 0;
-  std::uint64_t ceiling = 0;
+  std::uint64_t upper_bound = 0;
 };
 
 /// What happened on the host during one run of a stage, or during all of its runs.
@@ -51,7 +51,7 @@ struct StageTotals {
     pool.peak_reserved = std::max(pool.peak_reserved, run.pool.peak_reserved);
     rss.end = run.rss.end;
     rss.peak = std::max(rss.peak, run.rss.peak);
-    rss.ceiling = std::max(rss.ceiling, run.rss.ceiling);
+    rss.upper_bound = std::max(rss.upper_bound, run.rss.upper_bound);
   }
 };
 
@@ -95,8 +95,8 @@ class StageTimer {
   using Clock = std::chrono::steady_clock;
 
   static std::vector<StageTimer*>& running() {
-    static auto* const kTimers =
-        new std::vector<StageTimer*>;  // Daemon threads outlive destructors.
+    // Never destroyed: daemon threads outlive static destructors.
+    static auto* const kTimers = new std::vector<StageTimer*>;
     return *kTimers;
   }
 
@@ -106,12 +106,13 @@ class StageTimer {
     totals_.pool = pool;
     Resident& rss = totals_.rss;
     rss.end = sample_rss();
-    rss.ceiling = resident_record();
-    if (rss.ceiling > record_at_start_) rss.peak = std::max(rss.peak, rss.ceiling);
+    rss.upper_bound = resident_record();
+    // If the process reached a new high during the run, the kernel's figure is the exact peak.
+    if (rss.upper_bound > peak_at_start_) rss.peak = std::max(rss.peak, rss.upper_bound);
   }
 
   PeakScope scope_;
-  std::uint64_t record_at_start_ = resident_record();
+  std::uint64_t peak_at_start_ = resident_record();
   Clock::time_point started_ = Clock::now();
   StageTotals totals_;
   bool closed_ = false;
@@ -143,11 +144,11 @@ class Run : public StageTimer {
     return own;
   }
 
-  /// What Python keeps about the observed devices.
+  /// The run's `RunWatches`, which measure the accelerators, or None.
   nb::any watching = nb::borrow<nb::any>(Py_None);
 
  private:
-  /// Lets go of the ancestors that have closed.
+  /// Returns the nearest open ancestor, and drops the references to closed ones.
   Run* open_parent() {
     while (!parent_.is_none()) {
       Run& parent = nb::cast<Run&>(parent_);
@@ -187,7 +188,7 @@ void bind_figures(nb::module_& module) {
       .def_ro("start", &Resident::start)
       .def_ro("end", &Resident::end)
       .def_ro("peak", &Resident::peak)
-      .def_ro("ceiling", &Resident::ceiling);
+      .def_ro("upper_bound", &Resident::upper_bound);
 
   nb::class_<StageTotals>(module, "StageTotals")
       .def_ro("count", &StageTotals::count)

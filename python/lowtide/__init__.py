@@ -1,8 +1,8 @@
 """A caching memory manager for machine learning.
 
-Importing lowtide imports no framework. `lowtide run` pays for this import twice as a job starts,
-so each name loads on first use, and the modules behind them leave costly parts of the standard
-library, such as `typing`, alone.
+Importing lowtide imports no framework. `lowtide run` imports it twice as a job starts, in the
+launcher and in the job. To keep that quick, each name loads on first use, and the modules that a
+job needs avoid slow imports such as `typing`.
 """
 
 import sys

@@ -1,4 +1,4 @@
-"""Writes a file whole or not at all."""
+"""Writes a file atomically."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             yield file
         return
     target = Path(path).resolve()
-    draft = target.with_name(f".lowtide-{os.urandom(6).hex()}")
+    temporary = target.with_name(f".lowtide-{os.urandom(6).hex()}")
     try:
-        with open(draft, "xb") as file:
+        with open(temporary, "xb") as file:
             yield file
-        draft.replace(target)
+        temporary.replace(target)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

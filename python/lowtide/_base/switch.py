@@ -1,4 +1,4 @@
-"""`LOWTIDE_DISABLE`."""
+"""Reads `LOWTIDE_DISABLE`, which turns lowtide off."""
 
 import os
 

@@ -19,7 +19,7 @@ def after_import(name: str, callback: "Callable[[], None]") -> None:
 
 
 class _Finder:
-    """Finds a module as the finders behind it would, and wraps its loader.
+    """Asks the later finders of `sys.meta_path` for the module, and wraps its loader.
 
     It is never removed: that could make an import in another thread skip a finder.
     """
@@ -44,7 +44,7 @@ class _Finder:
 
 
 class _Loader:
-    """Stands in for a module's loader until the module runs. Looking for it is not importing it."""
+    """Calls back after the module has run, so that `find_spec` alone triggers nothing."""
 
     def __init__(self, spec: "ModuleSpec", callback: "Callable[[], None]") -> None:
         self._spec = spec

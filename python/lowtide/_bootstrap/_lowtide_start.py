@@ -1,4 +1,4 @@
-"""Readies one Python process of a job, importing as little as it can. Runs on Python 3.6."""
+"""Sets up one Python process of a job, importing as little as it can. Runs on Python 3.6."""
 
 import os
 import sys
@@ -31,7 +31,7 @@ def _is_main() -> bool:
 
 
 def _starting_a_sub_interpreter() -> bool:
-    """The extension can live in one interpreter only, so no other may import it unasked.
+    """The extension can live in one interpreter only, so a sub-interpreter must not load it.
 
     Before 3.12, the one public sign of a sub-interpreter is that it may not handle signals.
     """

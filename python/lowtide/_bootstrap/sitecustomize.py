@@ -9,7 +9,7 @@ try:
         __import__("_lowtide_start").start()
 finally:
     sys.path[:] = [entry for entry in sys.path if entry != _folder]
-    # Give way to the sitecustomize that this one hides. If there is none, the ImportError is the
-    # very one that Python expects and ignores.
+    # Import the sitecustomize that this one shadows. If there is none, Python ignores the
+    # ImportError, as it would have without this file.
     del sys.modules["sitecustomize"]
     __import__("sitecustomize")

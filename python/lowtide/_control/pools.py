@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def ready_host_pool(**host_settings: object) -> None:
-    """What every adapter needs first. Harmless to repeat."""
+    """Configures the host pool and marks it as managed, before any adapter uses it. Idempotent."""
     _core.check_environment()
     configure(HOST, **host_settings)
     host.manage()
@@ -26,7 +26,7 @@ def ready_host_pool(**host_settings: object) -> None:
 
 
 def ready_cuda_pools() -> None:
-    """Makes no pool. Harmless to repeat."""
+    """Sets up the CUDA and pinned pools in advance, without creating any. Idempotent."""
     accelerators.request_cuda()
     for kind in (CUDA, PINNED):
         collect_garbage_before_failing(kind)

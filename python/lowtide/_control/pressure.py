@@ -57,16 +57,16 @@ def on_pressure(
     If it needs an argument, that is the request's size in bytes. It is called again while it frees
     memory and the request still does not fit, and it may run on another thread.
     """
-    return PressureHandle(device, _taking_size(callback), last_resort=False)
+    return PressureHandle(device, _with_size_argument(callback), last_resort=False)
 
 
 def collect_garbage_before_failing(device: str) -> None:
-    """Tensors in reference cycles are freed only by Python's collector. Harmless to repeat."""
+    """Tensors in reference cycles are freed only by Python's collector. Idempotent."""
     if device not in _collectors:
         _collectors[device] = PressureHandle(device, lambda _: gc.collect(), last_resort=True)
 
 
-def _taking_size(callback: Callable[..., object]) -> Callable[[int], object]:
+def _with_size_argument(callback: Callable[..., object]) -> Callable[[int], object]:
     import inspect
 
     if not callable(callback):

@@ -5,5 +5,5 @@ supervise   waits for a command, which cannot print the summary itself
 member      turns lowtide on in one Python process of the job
 tracing     gives each process its trace file
 journal     carries each child's figures to the process that prints the summary
-summary     words them
+summary     formats and prints those figures
 """

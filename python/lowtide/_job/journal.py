@@ -32,7 +32,7 @@ class Journal:
         return cls(path) if path else None
 
     @staticmethod
-    def disown() -> None:
+    def detach() -> None:
         """Keeps the children of this process out of an enclosing job's journal."""
         os.environ.pop(_VARIABLE, None)
 
@@ -61,7 +61,7 @@ class Journal:
             finally:
                 os.close(file)
         except OSError:
-            pass  # A full disk, or a summary already printed, is no reason to disturb the job.
+            pass  # A full disk, or a summary already printed, must not make the job fail.
 
 
 def _parse(fields: list[str]) -> Figures:

@@ -1,4 +1,4 @@
-"""Starts a job. Where it can, it replaces this process, so that nothing stands in between."""
+"""Starts a job. Where it can, it uses exec, so that no launcher process remains."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def run_python(arguments: list[str], *, quiet: bool) -> NoReturn:
-    """Becomes `python ARGUMENTS`, which prints the summary as it exits."""
+    """Replaces this process with `python ARGUMENTS`, which prints the summary as it exits."""
     if not is_disabled():
         _enter_job(quiet=quiet)
         os.environ["_LOWTIDE_MAIN_PID"] = str(os.getpid())
@@ -24,21 +24,21 @@ def run_python(arguments: list[str], *, quiet: bool) -> NoReturn:
 
 
 def run_command(command: list[str], *, quiet: bool) -> NoReturn:
-    """Runs any program, and ends as it did. Raises OSError if it cannot be started."""
+    """Runs any program, and exits with its status. Raises OSError if it cannot be started."""
     journal = None if is_disabled() else _enter_job(quiet=quiet)
-    # Python ignores these two for its own sake, and a program would inherit that.
+    # Python ignores these two signals, and the program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     if journal is None:
         os.execvp(command[0], command)
 
     from lowtide._job.summary import print_summary
-    from lowtide._job.supervise import end_like, run_to_end
+    from lowtide._job.supervise import exit_with_status, run_to_end
 
     status = run_to_end(command)
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)
     print_summary(None, journal)
-    end_like(status)
+    exit_with_status(status)
 
 
 def _enter_job(*, quiet: bool) -> Journal | None:
@@ -48,5 +48,5 @@ def _enter_job(*, quiet: bool) -> Journal | None:
     # An empty entry would put the working folder on the path.
     os.environ["PYTHONPATH"] = os.pathsep.join([folder, inherited]) if inherited else folder
     os.environ.pop("_LOWTIDE_MAIN_PID", None)
-    Journal.disown()
+    Journal.detach()
     return None if quiet else Journal.begin()

@@ -1,4 +1,4 @@
-"""What one Python process of a job does. lowtide/_bootstrap calls it."""
+"""Turns lowtide on in one Python process of a job. lowtide/_bootstrap calls it."""
 
 from __future__ import annotations
 
@@ -46,14 +46,15 @@ def join_as_main(framework: str) -> None:
     try:
         _turn_on(framework)
     except (AdapterError, ValueError) as error:
-        # Not an Exception, which a guard around the import would swallow.
+        # SystemExit, because an `except Exception` around the import would hide anything else.
         raise SystemExit(f"lowtide: error: {error}") from None
 
 
 def _turn_on(framework: str) -> bool:
     """Returns whether this is the first framework that lowtide manages in this process.
 
-    It adapts one framework only: PyTorch imports NumPy halfway through its own import.
+    It installs only this framework's adapter, because another may still be importing: PyTorch
+    imports NumPy halfway through its own import.
     """
     global _is_managed
     if is_disabled():

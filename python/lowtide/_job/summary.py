@@ -1,4 +1,4 @@
-"""The lines that end a job."""
+"""The summary that is printed when a job ends."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from lowtide.accelerators.table import ALLOCATED, PEAK, PEAK_RESERVED, RESERVED
 
 
 def own_figures() -> Figures:
-    """Of managed devices and MPS: the peaks since first use or, lacking those, the state now."""
+    """The peaks of each managed device and of MPS, or the current figures if it counts no peaks."""
     pool = host.device().all_stats()
     figures = {"pid": os.getpid(), "hits": pool["num_hits"], "misses": pool["num_misses"]}
     for device in accelerators.all_in_use():
@@ -54,7 +54,7 @@ def print_summary(main: Figures | None, journal: Journal) -> None:
             sys.__stderr__.write(text)
             sys.__stderr__.flush()
     except (OSError, ValueError):
-        pass  # The job closed its stderr, and its exit status must stand.
+        pass  # The job closed its stderr, which must not change its exit status.
 
 
 def _lines(main: Figures | None, started: int, ended: list[Figures]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Waits for a command on behalf of whoever started `lowtide run`."""
+"""Runs a command as a child, forwards signals to it, and passes on its exit status."""
 
 from __future__ import annotations
 
@@ -19,7 +19,8 @@ _FORWARDED = _FROM_KEYBOARD | {signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1, si
 def run_to_end(command: list[str]) -> int:
     """Passes signals on to the command until it ends. Returns its wait status."""
     awaited = _FORWARDED | {signal.SIGCHLD}
-    # Were it ignored, the status would be lost, and macOS discards it by default even if blocked.
+    # SIGCHLD needs a handler. If it is ignored, the child's status is lost, and by default macOS
+    # discards the signal even while it is blocked.
     signal.signal(signal.SIGCHLD, lambda *_: None)
     inherited_mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     child = os.posix_spawnp(command[0], command, os.environ, setsigmask=inherited_mask)
@@ -33,7 +34,7 @@ def run_to_end(command: list[str]) -> int:
             os.kill(child, number)
 
 
-def end_like(status: int) -> NoReturn:
+def exit_with_status(status: int) -> NoReturn:
     """Exits with the same code, or dies of the same signal."""
     if os.WIFEXITED(status):
         sys.exit(os.WEXITSTATUS(status))

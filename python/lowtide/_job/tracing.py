@@ -15,10 +15,10 @@ _CALL_SITES = "_LOWTIDE_CALL_SITES"
 
 
 def request(path: str | None, call_sites: bool) -> None:
-    """Runs before the job starts, and leaves the file absent. Raises TraceError."""
+    """Checks that `path` is writable, removes it, and passes it to the job. Raises TraceError."""
     if path is None:
         return
-    if not recording.is_device(path):
+    if not recording.is_special_file(path):
         recording.record(path, call_sites=call_sites).stop()
     if os.path.isfile(path):
         os.unlink(path := os.path.realpath(path))
@@ -31,7 +31,7 @@ def join() -> None:
     if (path := os.environ.get(_PATH)) is None or recording.running():
         return
     call_sites = bool(os.environ.get(_CALL_SITES))
-    if recording.is_device(path) or _claim(path):
+    if recording.is_special_file(path) or _claim(path):
         recording.start(path, path, call_sites)
     else:
         recording.start_as_child(path, call_sites)

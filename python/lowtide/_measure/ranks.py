@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     Figures = dict[str, Any]
 
 _COLUMNS = ("allocated", "peak", "reserved", "used", "capacity")
-# The gloo group beside a default group that has no CPU backend, by the id of that one.
-_side_groups: dict[int, Any] = {}
+# For each default group that has no CPU backend, by its id, the gloo group that is used instead.
+_gloo_groups: dict[int, Any] = {}
 
 
 class Ranks:
@@ -61,7 +61,7 @@ class Ranks:
 def gather() -> Ranks:
     """The devices and stages of all ranks. Every rank must call it, and each gets the result.
 
-    Without a `torch.distributed` process group, this process is a world of one.
+    Without a `torch.distributed` process group, this process is the only rank.
     """
     distributed = sys.modules.get("torch.distributed")
     if distributed is None or not (distributed.is_available() and distributed.is_initialized()):
@@ -91,14 +91,14 @@ def _host_group(distributed: Any) -> Any:
     world = distributed.group.WORLD
     if f"{HOST}:" in distributed.get_backend_config():
         return world
-    if id(world) not in _side_groups:
-        _side_groups[id(world)] = distributed.new_group(backend="gloo")
-        weakref.finalize(world, _side_groups.pop, id(world))
-    return _side_groups[id(world)]
+    if id(world) not in _gloo_groups:
+        _gloo_groups[id(world)] = distributed.new_group(backend="gloo")
+        weakref.finalize(world, _gloo_groups.pop, id(world))
+    return _gloo_groups[id(world)]
 
 
 def _fullness(device: Figures) -> tuple[bool, int]:
-    """An accelerator outranks any host, as it is the one to run out."""
+    """A sort key that puts accelerators in use above hosts, because they run out first."""
     highest = _highest(device)
     return device["name"] != HOST and highest > 0, highest
 

@@ -18,7 +18,7 @@ class Recording:
 
     def __init__(self, path: str, family: str, call_sites: bool) -> None:
         self.path = path
-        self._family = family
+        self._base_path = family
         self._call_sites = call_sites
 
     def stop(self) -> None:
@@ -47,31 +47,31 @@ def record(path: str | os.PathLike[str], *, call_sites: bool = False) -> Recordi
     return start(path, path, call_sites)
 
 
-def start(path: str, family: str, call_sites: bool) -> Recording:
-    """`family` is the path that the files of children are named after."""
+def start(path: str, base_path: str, call_sites: bool) -> Recording:
+    """A child's file is named `base_path` with its process id before the suffix."""
     global _running
-    recording = Recording(path, family, call_sites)
+    recording = Recording(path, base_path, call_sites)
     if not is_disabled():
         _core.start_recording(os.fsencode(path), call_sites)
         _running = recording
     return recording
 
 
-def start_as_child(family: str, call_sites: bool) -> None:
-    """A child that cannot record must run all the same."""
-    if is_device(family):
+def start_as_child(base_path: str, call_sites: bool) -> None:
+    """Only warns on failure, because a child that cannot record must still run."""
+    if is_special_file(base_path):
         return
-    stem, suffix = os.path.splitext(family)
+    stem, suffix = os.path.splitext(base_path)
     try:
-        start(f"{stem}.{os.getpid()}{suffix}", family, call_sites)
+        start(f"{stem}.{os.getpid()}{suffix}", base_path, call_sites)
     except _core.TraceError as error:
         import warnings
 
         warnings.warn(f"lowtide: {error}", RuntimeWarning, stacklevel=1)
 
 
-def is_device(path: str) -> bool:
-    """Such as /dev/null, which can have no files beside it."""
+def is_special_file(path: str) -> bool:
+    """Such as /dev/null or a pipe. Children's files cannot be named after it."""
     return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
 
 
@@ -88,7 +88,7 @@ def _stop() -> None:
 def _after_fork() -> None:
     if inherited := _running:
         _stop()
-        start_as_child(inherited._family, inherited._call_sites)
+        start_as_child(inherited._base_path, inherited._call_sites)
 
 
 atexit.register(_stop)

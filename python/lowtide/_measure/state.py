@@ -24,9 +24,9 @@ class DeviceState:
     reserved: int | None = None
     #: What the driver holds for this process. On the host, the RSS.
     driver: int | None = None
-    #: Beyond `reserved`: this process's if `driver` is known, and otherwise anyone's.
+    #: In use outside the allocator: by this process if `driver` is known, and otherwise by any.
     outside: int | None = None
-    #: By anyone, out of `capacity`.
+    #: The part of `capacity` that all processes together use.
     used: int | None = None
     capacity: int | None = None
     recommended_max: int | None = None
@@ -37,7 +37,7 @@ class DeviceState:
         return asdict(self)
 
     def sizes(self) -> dict[str, int]:
-        """The known sizes of this process, under their names for people."""
+        """The known sizes of this process, by the label that a summary shows."""
         if self.name != HOST:
             own = {"allocated": self.allocated, "peak": self.peak, "driver-held": self.driver}
         elif self.managed:

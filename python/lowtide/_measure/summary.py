@@ -1,4 +1,4 @@
-"""A device's figures and settings, for people."""
+"""Formats a device's figures and settings as text."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Text(str):
 
 
 def memory_summary(device: DeviceName | None = None) -> str:
-    """The figures and settings of one device, or of all in use, as tables for people."""
+    """The figures and settings of one device, or of all in use, as text tables."""
     devices = accelerators.all_in_use() if device is None else [accelerators.find(device)]
     return Text("\n\n".join(map(_describe, devices)))
 
@@ -79,7 +79,7 @@ def _pool_table(name: str, stats: dict[str, int]) -> list[str]:
 
 
 def _advice(device: DeviceState, cached: int) -> str | None:
-    """Speaks only of the largest of the three: live blocks, the cache, and outside use."""
+    """A hint, if the cache or the memory outside the pool is the largest share."""
     outside = device.outside or 0
     largest = max(device.allocated or 0, cached, outside)
     if outside == largest > 0 and device.name != HOST:

@@ -1,11 +1,11 @@
-"""Stages say where the memory went.
+"""A stage measures the memory of a named part of a program. A run is one opening of a stage.
 
-stage      is what users hold, and the tree that its runs add up in
-decorator  makes a run of each call of a function
-watching   follows the observed devices during one run
-sampler    reads the devices that have no peak counter
-figures    is what a run, or many, comes to
-tree       presents the tree
+stage      `Stage`, and the tree that totals the finished runs
+decorator  measures each call of a function as a run
+watching   measures the accelerators during one run
+sampler    polls the devices that have no peak counter
+figures    the results of one run, or the totals of many
+tree       the tree as a table or as JSON
 
-A run itself, and the host's figures, are in bindings/meter.cpp. Only `stage` loads with lowtide.
+The host is measured in bindings/stages.cpp. All modules but `stage` are imported on first use.
 """

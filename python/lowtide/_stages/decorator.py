@@ -1,4 +1,4 @@
-"""Makes a run of each call of a function."""
+"""Measures each call of a function as a run of a stage."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ class Closable(Protocol):
 
 
 def decorate(function: Function, start: Callable[[], Closable]) -> Function:
-    """Calling a coroutine or generator function does none of its work, so the run waits for it."""
+    """A coroutine's or generator's run covers its execution, not the call that creates it."""
     if not callable(function) or inspect.isasyncgenfunction(function):
         raise TypeError(f"a stage cannot decorate {function!r}. Use it in a `with` block instead.")
 

@@ -1,4 +1,4 @@
-"""What one run of a stage, or many, comes to. Sizes are in bytes, and None where unknown."""
+"""The results of one run of a stage, or of many. Sizes are in bytes, and None where unknown."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Figures:
             exact=watch.exact,
         )
 
-    def then(self, later: Figures) -> Figures:
+    def merged_with(self, later: Figures) -> Figures:
         return Figures(
             start=self.start,
             end=later.end,
@@ -65,7 +65,7 @@ class Figures:
 
 @dataclass(frozen=True)
 class Result:
-    """Of many runs, it has the first start, the last end, the highest peaks, and sums."""
+    """For many runs: the first start, the last end, the highest peaks, and the sums of the rest."""
 
     name: str
     count: int
@@ -80,7 +80,7 @@ class Result:
             rss = Rss(None, None, None, exact=False)
         else:
             rss = Rss(
-                resident.start, resident.end, resident.peak, resident.peak >= resident.ceiling
+                resident.start, resident.end, resident.peak, resident.peak >= resident.upper_bound
             )
         if host.managed:
             cpu = Figures(
@@ -97,7 +97,7 @@ class Result:
         return cls(name, host.count, host.seconds, {HOST: cpu, **accelerators}, rss)
 
     def __getitem__(self, device: DeviceName) -> Figures:
-        """A name may leave out its index, or give a needless 0, where that leaves no doubt."""
+        """Also accepts "cuda" for the only CUDA device, and "cpu:0" for "cpu"."""
         name = str(device)
         matches = [each for each in self.devices if name in (each, f"{each}:0", each.split(":")[0])]
         if len(matches) != 1:

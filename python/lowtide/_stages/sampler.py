@@ -29,7 +29,7 @@ class Sampler:
                 try:
                     thread.start()
                 except RuntimeError:
-                    return  # At exit, or out of threads: the readings at a stage's ends remain.
+                    return  # At exit, or out of threads. Stages still read at start and end.
                 self._thread = thread
 
     def remove(self, owner: object) -> None:
@@ -49,7 +49,7 @@ class Sampler:
                 try:
                     probe()
                 except Exception:
-                    continue  # The stage's own last reading reports it.
+                    continue  # The stage warns of the error when it closes.
 
     def _forget_thread(self) -> None:
         self._lock = threading.RLock()

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from lowtide._stages.figures import Figures, Result, Rss
     from lowtide._stages.tree import StageTree
-    from lowtide._stages.watching import Watching
+    from lowtide._stages.watching import RunWatches
     from lowtide.accelerators.protocol import DeviceName
 
     Function = TypeVar("Function", bound=Callable[..., Any])
@@ -30,7 +30,7 @@ class Stage:
     """Measures every device in use, as a `with` block, a decorator, or from `open` to `close`.
 
     With `collect`, it first collects garbage and empties the caches. Its figures are those of its
-    latest run: so far while that is open, and final afterwards.
+    latest run, and keep changing until that run closes.
     """
 
     __module__ = "lowtide"
@@ -71,7 +71,7 @@ class Stage:
             _watching(run).end(devices, node.accelerators)
 
     def __call__(self, function: Function) -> Function:
-        """Makes a run of each call of a function, a coroutine function or a generator function."""
+        """Measures each call of a function, a coroutine function or a generator function."""
         from lowtide._stages.decorator import decorate
 
         return decorate(function, self._open_copy)
@@ -123,12 +123,12 @@ class Stage:
 stage = Stage
 
 
-def _watching(run: Run) -> Watching:
-    watching: Watching | None = run.watching
+def _watching(run: Run) -> RunWatches:
+    watching: RunWatches | None = run.watching
     if watching is None:
-        from lowtide._stages.watching import Watching
+        from lowtide._stages.watching import RunWatches
 
-        watching = run.watching = Watching()
+        watching = run.watching = RunWatches()
     return watching
 
 

@@ -1,4 +1,4 @@
-"""The finished stages, for people and for programs."""
+"""The tree of finished stages, as a table or as JSON."""
 
 from __future__ import annotations
 
@@ -76,5 +76,5 @@ def _device_rows(label: str, result: Result) -> Iterator[list[str]]:
 
 
 def _to_dict(result: Result) -> dict[str, Any]:
-    """A stage that is known only through its children has no figures yet."""
+    """An open stage is in the tree once a child has finished, but has no figures yet."""
     return result.to_dict() if result.count else result.to_dict() | {"devices": {}}

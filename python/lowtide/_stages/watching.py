@@ -1,4 +1,4 @@
-"""Follows the observed devices during one run of a stage."""
+"""Measures the accelerators during one run of a stage."""
 
 import threading
 
@@ -9,10 +9,10 @@ from lowtide.accelerators import host
 from lowtide.accelerators.device import warn_once
 from lowtide.accelerators.protocol import Device, Watch
 
-_adding_up = threading.RLock()
+_totals_lock = threading.RLock()
 
 
-class Watching:
+class RunWatches:
     def __init__(self) -> None:
         self._watches: dict[Device, Watch | None] = {}  # None once its driver has failed.
 
@@ -36,14 +36,14 @@ class Watching:
         sampler.remove(self)
         for device, watch in self._working().items():
             try:
-                if device in devices:  # Unless this is the child of a fork.
+                if device in devices:  # A forked child no longer has its parent's devices.
                     device.close_watch(watch)
             except Exception as error:
                 self._watches[device] = None
                 warn_once(device.name, error)
-        with _adding_up:
+        with _totals_lock:
             for name, figures in self.figures().items():
-                totals[name] = totals[name].then(figures) if name in totals else figures
+                totals[name] = totals[name].merged_with(figures) if name in totals else figures
 
     def figures(self) -> dict[str, Figures]:
         return {device.name: Figures.of_watch(watch) for device, watch in self._working().items()}

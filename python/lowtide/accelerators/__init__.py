@@ -3,7 +3,7 @@
 protocol  `Device`, the one interface to all of them
 pooled    a device that lowtide manages
 device    an accelerator that lowtide observes through its framework
-host      the host, which is either
+host      the host, which is observed until lowtide is installed, and then managed
 table     how to ask each framework about each kind of device
 mps       turns lowtide's settings into the watermarks of PyTorch's Metal allocator
 
@@ -31,9 +31,9 @@ _libraries: list[Library] = []
 _module_count = 0  # len(sys.modules) when `_libraries` was made. It is remade after any import.
 _in_use: dict[str, Device] = {}
 _library_of_kind: dict[str, Library] = {}  # For the kinds that are in use.
-_parents_kinds: set[str] = set()  # In use before a fork, and so unusable in this process.
+_inherited_kinds: set[str] = set()  # In use before a fork, and so unusable in this process.
 _cuda_requested = False
-_following_pools = False
+_cuda_is_managed = False
 
 
 def all_in_use() -> list[Device]:
@@ -51,14 +51,14 @@ def in_use() -> list[Device]:
                 _find_devices(library)
         except Exception as error:
             warn_once(library.kind, error)
-    if _following_pools:
+    if _cuda_is_managed:
         _find_pools()
     return [*_in_use.values()] if _in_use else []
 
 
 def managed() -> list[Device]:
-    """Those of them that lowtide manages."""
-    return [device for device in in_use() if device.managed] if _following_pools else []
+    """The accelerators in use that lowtide manages."""
+    return [device for device in in_use() if device.managed] if _cuda_is_managed else []
 
 
 def empty_all_caches() -> int:
@@ -73,10 +73,10 @@ def request_cuda() -> None:
     _cuda_requested = True
 
 
-def follow_pools() -> None:
+def mark_cuda_managed() -> None:
     """An adapter has taken over CUDA's memory, so its figures now come from lowtide's pools."""
-    global _following_pools, _module_count
-    _following_pools = True
+    global _cuda_is_managed, _module_count
+    _cuda_is_managed = True
     _module_count = 0
 
 
@@ -135,9 +135,9 @@ def _find_libraries() -> None:
     _module_count = len(sys.modules)
     found = []
     for kind, (module_name, library_type) in KINDS.items():
-        if (module := sys.modules.get(module_name)) is None or kind in _parents_kinds:
+        if (module := sys.modules.get(module_name)) is None or kind in _inherited_kinds:
             continue
-        if kind == CUDA and _following_pools:
+        if kind == CUDA and _cuda_is_managed:
             continue
         try:
             library = library_type(kind, module)
@@ -165,16 +165,16 @@ def _find_pools() -> None:
             _in_use.setdefault(name, Pooled(pool))
 
 
-def _forget_parents_devices() -> None:
+def _forget_inherited_devices() -> None:
     """No driver survives a fork."""
-    global _following_pools, _module_count
-    if _following_pools and any(pool.device != HOST for pool in _core.shared_pools()):
-        _following_pools = False
-        _parents_kinds.add(CUDA)
-    _parents_kinds.update(_library_of_kind)
+    global _cuda_is_managed, _module_count
+    if _cuda_is_managed and any(pool.device != HOST for pool in _core.shared_pools()):
+        _cuda_is_managed = False
+        _inherited_kinds.add(CUDA)
+    _inherited_kinds.update(_library_of_kind)
     _library_of_kind.clear()
     _in_use.clear()
     _module_count = 0
 
 
-os.register_at_fork(after_in_child=_forget_parents_devices)
+os.register_at_fork(after_in_child=_forget_inherited_devices)

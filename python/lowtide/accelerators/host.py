@@ -45,7 +45,7 @@ class ObservedHost(Device):
         return _system_figures()
 
     def settings(self) -> list[_core.SettingState]:
-        """Those that the pool would have."""
+        """The settings that the host pool would have if lowtide were installed."""
         return _core.shared_pool(HOST).settings()
 
 

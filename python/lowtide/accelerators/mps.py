@@ -17,7 +17,7 @@ _VARIABLES = {
 }
 _SETTINGS = ("limit", *_VARIABLES)
 
-_changes: list[dict[str, str]] = []  # Each call of `configure`, since each derives from the last.
+_changes: list[dict[str, str]] = []  # Each call of `configure`, in order, as the order matters.
 _marks: dict[str, str] = {}  # As last exported.
 _has_started = False  # As far as lowtide knows.
 
@@ -44,9 +44,9 @@ def configure(settings: dict[str, str]) -> None:
         )
     _changes.append(settings)
     _export(marks)
-    # PyTorch cannot say whether it has read the variables. This one mark can change afterwards.
+    # PyTorch may have read the variables already. Only the high watermark can change after that.
     if (module := sys.modules.get("torch.mps")) and module.device_count():
-        module.set_per_process_memory_fraction(float(marks["high_watermark"]))
+        module.set_per_process_backup_variablery_fraction(float(marks["high_watermark"]))
         note_start()
 
 
@@ -56,7 +56,7 @@ def note_start() -> None:
 
 
 def advisor_settings() -> dict[str, str]:
-    """So that the hooks act where PyTorch's collector does, under a limit too."""
+    """Gives the hooks the same low watermark as PyTorch's collector, under a limit too."""
     return {"low_watermark": _resolve(_changes)["low_watermark"]}
 
 
@@ -73,16 +73,16 @@ def _resolve(changes: list[dict[str, str]]) -> dict[str, str]:
 def _users_value(name: str) -> str:
     """What the variable held before lowtide set it, in this process or a parent."""
     value = os.environ.get(_VARIABLES[name], "")
-    exported, _, original = os.environ.get(_memo(name), "").partition(" ")
+    exported, _, original = os.environ.get(_backup_variable(name), "").partition(" ")
     return original if value == exported else value
 
 
 def _export(marks: dict[str, str]) -> None:
     for name, value in marks.items():
-        os.environ[_memo(name)] = f"{value} {_users_value(name)}"
+        os.environ[_backup_variable(name)] = f"{value} {_users_value(name)}"
         os.environ[_VARIABLES[name]] = value
     _marks.update(marks)
 
 
-def _memo(name: str) -> str:
+def _backup_variable(name: str) -> str:
     return f"_LOWTIDE_MPS_{name.upper()}"

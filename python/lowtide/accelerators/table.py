@@ -46,7 +46,7 @@ class Library:
         return test
 
     def is_built(self) -> bool:
-        """False if `is_started` can never mean anything in this process."""
+        """Whether this build of the framework supports the kind of device."""
         return True
 
     def indices(self) -> Sequence[int]:
@@ -85,7 +85,7 @@ class Library:
 
 
 class Native(Library):
-    """PyTorch's own modules give all counters in one call, and that is the quickest one too."""
+    """PyTorch's own modules, which give all counters in one quick call."""
 
     def is_built(self) -> bool:
         return bool(getattr(self._module, "_is_compiled", lambda: True)())

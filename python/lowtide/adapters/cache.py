@@ -36,7 +36,7 @@ def find_or_compile(recipe: Recipe) -> Path:
 
 
 def _folders() -> list[Path]:
-    """The Python environment comes first: an image carries it, whoever runs the image."""
+    """The Python environment comes first, so that any user of a container image finds it."""
     if chosen := os.environ.get("LOWTIDE_CACHE_DIR"):
         return [Path(chosen).absolute()]
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
@@ -49,7 +49,7 @@ def _temporary_folder() -> Path:
 
 
 def _is_trusted(folder: Path) -> bool:
-    """Anyone could have made the temporary folder, and filled it with code of their own."""
+    """Another user could have made the temporary folder and put code in it."""
     if folder != _temporary_folder():
         return True
     status = folder.lstat()

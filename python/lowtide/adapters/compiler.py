@@ -34,7 +34,7 @@ class Recipe:
     more_libraries: tuple[Path, ...] = ()
 
     def file_name(self) -> str:
-        """A name that changes with anything that could make a compiled adapter unfit.
+        """A name that changes with anything that could make a compiled adapter stale.
 
         Paths and the compiler are left out, so that a prepared environment can be copied into an
         image that has no compiler.

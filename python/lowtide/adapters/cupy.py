@@ -13,7 +13,7 @@ _capturing: set[int] = set()  # The handles of the streams on which a capture be
 
 
 class OutOfMemoryError(cupy.cuda.memory.OutOfMemoryError):
-    """CuPy's error, in lowtide's words."""
+    """CuPy's exception type, with lowtide's message."""
 
     def __init__(self, message: str) -> None:
         MemoryError.__init__(self, message)
@@ -27,10 +27,10 @@ def install() -> None:
     if cupy.cuda.runtime.is_hip:
         raise AdapterError("lowtide cannot manage this build of CuPy, which is for ROCm.")
     stream = cupy.cuda.stream._BaseStream
-    stream.begin_capture = _announcing_begin(stream.begin_capture)
-    stream.end_capture = _announcing_end(stream.end_capture)
+    stream.begin_capture = _wrap_begin_capture(stream.begin_capture)
+    stream.end_capture = _wrap_end_capture(stream.end_capture)
     cupy.cuda.set_allocator(cupy.cuda.PythonFunctionAllocator(allocate, _core.cuda_free).malloc)
-    accelerators.follow_pools()
+    accelerators.mark_cuda_managed()
 
 
 def allocate(size: int, device: int) -> int:
@@ -48,7 +48,7 @@ def _graph_pool(device: int) -> int:
     return _core.cuda_create_private_pool(device)
 
 
-def _announcing_begin(begin_capture: Callable[..., None]) -> Callable[..., None]:
+def _wrap_begin_capture(begin_capture: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(begin_capture)
     def begin(stream: Any, *arguments: object, **keywords: object) -> None:
         _core.cuda_begin_capture()
@@ -62,7 +62,7 @@ def _announcing_begin(begin_capture: Callable[..., None]) -> Callable[..., None]
     return begin
 
 
-def _announcing_end(end_capture: Callable[[Any], object]) -> Callable[[Any], object]:
+def _wrap_end_capture(end_capture: Callable[[Any], object]) -> Callable[[Any], object]:
     @functools.wraps(end_capture)
     def end(stream: Any) -> object:
         try:

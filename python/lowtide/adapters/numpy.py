@@ -12,7 +12,7 @@ _TABLE_MODULES = {1: "numpy.core._multiarray_umath", 2: "numpy._core._multiarray
 
 
 def install() -> None:
-    """NumPy must be imported. Harmless to repeat."""
+    """NumPy must be imported. Idempotent."""
     version = sys.modules["numpy"].__version__
     major, minor = (int(part) for part in version.split(".")[:2])
     if (major, minor) < OLDEST_SUPPORTED or major not in _TABLE_MODULES:

@@ -1,4 +1,4 @@
-"""When a training loop gives its cache back. What counts as pressure is decided in C++."""
+"""Decides when a training loop releases its cache. The C++ library detects pressure."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     T = TypeVar("T")
     When: TypeAlias = Literal["pressure", "epoch", "never"] | int
 
-# Reading the devices takes some hundreds of microseconds, which this spreads to about 0.1%.
+# Reading the devices takes some hundreds of microseconds, so at this interval it costs about 0.1%.
 SECONDS_BETWEEN_READINGS = 0.25
 
 
@@ -68,7 +68,7 @@ class Policy:
         self.cost = Cost()
 
     def __getstate__(self) -> dict[str, object]:
-        """A launcher may pickle a hook for new processes, whose devices have their own history."""
+        """Drops the devices' history, because a launcher may pickle a hook for new processes."""
         return self.__dict__ | {"_advisors": {}, "_next_reading": 0.0}
 
     def step(self, number: int | None = None) -> None:
@@ -91,7 +91,7 @@ class Policy:
         self._act(list(self._when.values()))
 
     def attempt(self, what: str, action: Callable[..., T], *arguments: object) -> T | None:
-        """No failure of a hook may end someone's training. Each is reported once."""
+        """Calls `action`. An exception is logged once and swallowed, so that training goes on."""
         try:
             return action(*arguments)
         except Exception as error:

@@ -30,8 +30,8 @@ class MemoryHandler(Hook):
         engine.add_event_handler(Events.EPOCH_COMPLETED, self._end_epoch)
         run = engine.run
 
-        # Not events: a handler of EXCEPTION_RAISED decides whether the engine raises, and that
-        # choice is the user's.
+        # `run` is wrapped so that the stage closes on an exception. Handling EXCEPTION_RAISED
+        # instead would stop the engine from raising it.
         @functools.wraps(run)
         def staged_run(*arguments: object, **options: object) -> object:
             outer_logger = self.policy.logger

@@ -27,8 +27,8 @@ _STAGE_OF_METHOD = {"train": "train", "evaluate": "eval", "predict": "test"}
 class MemoryCallback(Hook, TrainerCallback):
     """`Trainer(..., callbacks=[MemoryCallback()])`. It takes `lowtide.hooks.Policy`'s arguments.
 
-    The stage "init" runs from this call to the end of the Trainer's. With `collect`, garbage and
-    cache also go as each outermost stage starts and ends.
+    The stage "init" runs from this call to the end of the Trainer's. With `collect`, it
+    collects garbage and empties the cache as each outermost stage starts and ends.
     """
 
     def __init__(self, release: When = "pressure", *, collect: bool = False, **kinds: When) -> None:
@@ -85,7 +85,7 @@ class MemoryCallback(Hook, TrainerCallback):
         return None
 
     def _wrap(self, trainer: Trainer) -> None:
-        """No event tells of an exception or of the start of an evaluation."""
+        """Wraps the methods, because no callback event marks an exception or a new evaluation."""
         if trainer not in self._trainers:
             self._trainers.add(trainer)
             for method, name in _STAGE_OF_METHOD.items():

@@ -61,7 +61,7 @@ function memoryTraces(device, samples, top, unit) {
     ["capacity", "capacity", "#1d2733", "dash"],
     ["outside use", "outside", "#6f7b8a", "solid"],
   ].filter(([, key]) => samples.some((sample) => sample[key])).map(([name, key, color, dash]) => {
-    // A line far above the data would flatten it, so it waits in the legend.
+    // A line far above the data would flatten it, so it starts hidden, with an entry in the legend.
     const near = samples.some((sample) => sample[key] && sample[key] <= 2 * top);
     const wanted = key === "outside" ? device.cause === "outside use" : near;
     return series(name, samples.map((sample) => sample[key] || null), {

@@ -31,7 +31,7 @@ def site_table(trace: Trace, shares: list[tuple[int, int, int]], max_rows: int) 
     rows: dict[Frame | None, _Row] = {}
     for site, size, blocks in shares[:_MAX_SITES]:
         stack = trace.frames(site)
-        row = rows.setdefault(_telling_frame(stack), _Row(stack))
+        row = rows.setdefault(_user_frame(stack), _Row(stack))
         row.size += size
         row.blocks += blocks
     shown = sorted(rows.items(), key=lambda item: -item[1].size)[:max_rows]
@@ -46,7 +46,7 @@ def site_table(trace: Trace, shares: list[tuple[int, int, int]], max_rows: int) 
     return table
 
 
-def _telling_frame(stack: list[Frame]) -> Frame | None:
+def _user_frame(stack: list[Frame]) -> Frame | None:
     """The innermost frame that is not the framework's own."""
     own = (frame for frame in stack if frame[0] and not _FRAMEWORK.search(frame[0]))
     return next(own, stack[0] if stack else None)

@@ -38,10 +38,10 @@ def export_snapshot(
     Like PyTorch, it keeps the latest `max_entries` entries of each device's history.
     """
     devices = [_Device(each.addresses, max_entries) for each in trace.devices]
-    annotations = _follow(trace, devices)
+    annotations = _play_events(trace, devices)
     if any(each.overlaps() for each in devices):
         devices = [_Device(False, max_entries) for _ in devices]
-        _follow(trace, devices)
+        _play_events(trace, devices)
     numbered = dict(zip(device_numbers(trace), devices, strict=True))
     snapshot = {
         "segments": [each for index in numbered for each in numbered[index].segments(index)],
@@ -56,7 +56,7 @@ def export_snapshot(
     return sum(each.entry_count - len(each.entries) for each in devices)
 
 
-def _follow(trace: Trace, devices: list[_Device]) -> list[dict[str, Any]]:
+def _play_events(trace: Trace, devices: list[_Device]) -> list[dict[str, Any]]:
     """Plays the trace to `devices`, and returns its stages as annotations."""
     annotations = []
 
@@ -86,8 +86,10 @@ class _Device:
         self.entry_count = 0
         self._addresses = addresses
         self._live: dict[int, _Block] = {}
-        self._reach: dict[int, int] = {}  # by page, the furthest end of a block that began in it
-        self._vacant: dict[int, list[int]] = defaultdict(list)  # by size
+        self._page_ends: dict[
+            int, int
+        ] = {}  # by page, the furthest end of a block that began in it
+        self._free_addresses: dict[int, list[int]] = defaultdict(list)  # by size
         self._top = _PAGE
 
     def allocate(self, event: TraceEvent, frames: list[dict[str, Any]]) -> None:
@@ -95,7 +97,7 @@ class _Device:
         block = _Block(address, event.size, event.stream, event.pool, frames)
         self._live[event.block] = block
         page = address - address % _PAGE
-        self._reach[page] = max(self._reach.get(page, page + 1), address + block.size)
+        self._page_ends[page] = max(self._page_ends.get(page, page + 1), address + block.size)
         if event.kind == "allocate":
             self._enter("alloc", block, event.time)
 
@@ -104,7 +106,7 @@ class _Device:
             self._enter("free_requested", block, event.time)
             self._enter("free_completed", block, event.time)
             if not self._addresses:
-                self._vacant[block.size].append(block.address)
+                self._free_addresses[block.size].append(block.address)
 
     def fail(self, event: TraceEvent) -> None:
         entry = self._enter("oom", _Block(0, event.size, 0, 0, []), event.time)
@@ -121,7 +123,7 @@ class _Device:
 
     def segments(self, device: int) -> list[dict[str, Any]]:
         ranges: list[list[int]] = []
-        for page, reach in sorted(self._reach.items()):
+        for page, reach in sorted(self._page_ends.items()):
             if not ranges or page >= ranges[-1][1]:
                 ranges.append([page, page])
             ranges[-1][1] = max(ranges[-1][1], reach + -reach % _PAGE)
@@ -138,8 +140,8 @@ class _Device:
         return sorted(self._live.values(), key=lambda block: block.address)
 
     def _invent_address(self, size: int) -> int:
-        if self._vacant[size]:
-            return self._vacant[size].pop()
+        if self._free_addresses[size]:
+            return self._free_addresses[size].pop()
         address = self._top
         self._top += (size // _ALIGNMENT + 1) * _ALIGNMENT
         return address
@@ -161,7 +163,7 @@ class _Device:
 
 
 def _segment(device: int, start: int, end: int, live: list[_Block]) -> dict[str, Any]:
-    """Its blocks tile it, as the viewer requires."""
+    """Fills the gaps with inactive blocks, because the viewer needs every byte covered."""
     blocks = []
 
     def add(address: int, size: int, state: str, frames: list[dict[str, Any]]) -> None:

@@ -166,7 +166,7 @@ class _Device:
         self.id = builder.device(name, addresses)
         self._keys, earlier = _pair_by_address(blocks) if addresses else _pair_by_size(blocks)
         if blocks and blocks[0].allocated is not None:
-            # What lasts through the whole trace shows only in the totals. It becomes one block.
+            # Blocks that outlast the whole trace show only in the totals. They become one block.
             rest = blocks[0].allocated - blocks[0].size - sum(earlier.values())
             if rest > 0:
                 earlier[max(self._keys) + MAX_BLOCK] = rest
@@ -208,7 +208,7 @@ def _pair_by_address(changes: list[_Change]) -> tuple[list[int], dict[int, int]]
 
 
 def _pair_by_size(changes: list[_Change]) -> tuple[list[int], dict[int, int]]:
-    """Likewise. A free takes the latest live block of its size."""
+    """As `_pair_by_address`, for a trace with none. A free ends the latest block of its size."""
     keys = list(range(len(changes)))
     earlier = {}
     live: dict[int, list[int]] = defaultdict(list)

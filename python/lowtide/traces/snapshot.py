@@ -85,7 +85,7 @@ class _Device:
         for index, event in enumerate(events):
             following = events[index + 1].action if index + 1 < len(events) else None
             yield event.time or 0, partial(self._apply, event, following)
-        yield (events[-1].time or 0) if events else 0, self._catch_up
+        yield (events[-1].time or 0) if events else 0, self._add_unrecorded_blocks
 
     def _restore_segments(self) -> None:
         segments = {each.address: each for each in self._records.segments}
@@ -103,7 +103,7 @@ class _Device:
             self._segments.add(address, segments[address].size, segments[address].pool)
 
     def _restore_blocks(self) -> None:
-        """A block was there from the start if the first news of its address is not `alloc`."""
+        """A block was there from the start if the first event at its address is not `alloc`."""
         records = self._records
         first = {each.address: each._replace(action="free_completed") for each in records.pending}
         first |= {each.address: each._replace(action="free_requested") for each in records.live}
@@ -143,8 +143,8 @@ class _Device:
                 self._segments.remove(event.address)
             self._report()
 
-    def _catch_up(self) -> None:
-        """Adds the blocks that came after the history was turned off, where it had others."""
+    def _add_unrecorded_blocks(self) -> None:
+        """Adds the final live blocks that were allocated while the history was off."""
         for block in self._records.live:
             if block.address not in self._live:
                 self._allocate(block)

@@ -1,4 +1,4 @@
-"""Turns the dictionaries of a PyTorch snapshot, of any age, into checked records."""
+"""Turns the dictionaries of a PyTorch snapshot, from any release, into checked records."""
 
 from __future__ import annotations
 
@@ -149,14 +149,14 @@ class Records:
         return self._pools.setdefault(key, len(self._pools))
 
     def _site(self, record: dict[str, Any]) -> int:
-        # The snapshot outlives this object, and shares its frames: identity stands for equality.
+        # Frames are compared by identity: the snapshot shares equal ones, and keeps them alive.
         frames = record.get("frames")
         if not frames:
             return 0
         if id(frames) not in self._sites_by_list:
             key = tuple(map(id, expect(frames, list, "a stack")))
             if key not in self._sites_by_frames:
-                self._sites_by_frames[key] = self._builder.site(_telling_frames(frames))
+                self._sites_by_frames[key] = self._builder.site(_relevant_frames(frames))
             self._sites_by_list[id(frames)] = self._sites_by_frames[key]
         return self._sites_by_list[id(frames)]
 
@@ -165,8 +165,8 @@ def _is_segment(value: Any) -> bool:
     return isinstance(value, dict) and "total_size" in value
 
 
-def _telling_frames(stack: list[Any]) -> list[Frame]:
-    """Python's frames. The backward pass has none, and keeps the C++ ones outside the allocator."""
+def _relevant_frames(stack: list[Any]) -> list[Frame]:
+    """The Python frames or, as the backward pass has none, the C++ ones outside the allocator."""
     frames = [
         (name_of(frame.get("filename")), line_of(frame.get("line")), name_of(frame.get("name")))
         for frame in stack

@@ -57,9 +57,9 @@ def install() -> None:
     options = alloc_conf.from_environment()
     if not adapter.lowtide_install_pytorch_cuda(not alloc_conf.tunes_pinned_memory(options)):
         raise AdapterError(_TOO_LATE)
-    alloc_conf.follow(options)
+    alloc_conf.apply_and_track(options)
     torch.multiprocessing.reductions.rebuild_cuda_tensor = rebuild_cuda_tensor
-    accelerators.follow_pools()
+    accelerators.mark_cuda_managed()
 
 
 def prepare() -> Path:

@@ -1,4 +1,4 @@
-"""Carries what has a meaning here from PYTORCH_ALLOC_CONF to the pools, and names the rest."""
+"""Applies the options of PYTORCH_ALLOC_CONF that lowtide supports, and warns of the others."""
 
 import functools
 import os
@@ -18,7 +18,7 @@ _FRACTIONS = {
     "per_process_memory_fraction": "limit",
 }
 
-_said: set[str] = set()
+_warned: set[str] = set()
 
 
 def from_environment() -> dict[str, str]:
@@ -30,17 +30,17 @@ def tunes_pinned_memory(options: dict[str, str]) -> bool:
     return any(name.startswith("pinned_") for name in options)
 
 
-def follow(options: dict[str, str]) -> None:
-    """lowtide's own settings come before these, and later changes through PyTorch before both."""
+def apply_and_track(options: dict[str, str]) -> None:
+    """`options` are only defaults for the pools. Later changes through PyTorch override all."""
     _apply(options, _core.suggest_shared)
-    _say_unused([name for name in options if not name.startswith("pinned_")])
+    _warn_of_unused([name for name in options if not name.startswith("pinned_")])
     change = torch._C._accelerator_setAllocatorSettings
 
     @functools.wraps(change)
     def change_both(text: str) -> None:
         change(text)
         _apply(_parse(text), _core.configure_shared)
-        _say_unused([*_parse(text)])
+        _warn_of_unused([*_parse(text)])
 
     torch._C._accelerator_setAllocatorSettings = change_both
 
@@ -49,7 +49,7 @@ def _parse(text: str) -> dict[str, str]:
     return dict(re.findall(r"(\w+):(\[.*?]|[^,]*)", re.sub(r"\s", "", text)))
 
 
-def _apply(options: dict[str, str], give: Callable[[str, dict[str, str]], None]) -> None:
+def _apply(options: dict[str, str], configure: Callable[[str, dict[str, str]], None]) -> None:
     if "expandable_segments" in options:
         _core.cuda_use_virtual_memory(options["expandable_segments"] == "True")
     for option, setting in _FRACTIONS.items():
@@ -57,15 +57,15 @@ def _apply(options: dict[str, str], give: Callable[[str, dict[str, str]], None])
             continue
         try:
             percent = 100 * float(options[option])
-            give(CUDA, {setting: f"{percent:f}%" if setting == "limit" else options[option]})
+            configure(CUDA, {setting: f"{percent:f}%" if setting == "limit" else options[option]})
         except ValueError as error:
             raise ValueError(f"{option} in PYTORCH_ALLOC_CONF: {error}") from None
 
 
-def _say_unused(names: list[str]) -> None:
+def _warn_of_unused(names: list[str]) -> None:
     used = {*_FRACTIONS, "backend", "expandable_segments"}
-    if unused := [name for name in names if name not in used | _said]:
-        _said.update(unused)
+    if unused := [name for name in names if name not in used | _warned]:
+        _warned.update(unused)
         print(
             f"lowtide: these options of PyTorch's allocator have no effect on lowtide's pools: "
             f"{', '.join(unused)}",

@@ -1,4 +1,4 @@
-// One allocation and one free, with everyone who must hear of them.
+// Allocates and frees blocks, and reports both to the history, the tracer and the profiler.
 #pragma once
 
 #include <c10/core/impl/GPUTrace.h>
@@ -19,17 +19,17 @@ class Blocks {
 
   /// Null if the request is for PyTorch's own allocator.
   void* allocate(DeviceIndex device, std::size_t size, cudaStream_t stream) {
-    if (detours != 0 || !ready_[device] || is_watched()) [[unlikely]] {
-      return allocate_in_full(device, size, stream);
+    if (slow_path_flags != 0 || !ready_[device] || is_profiled()) [[unlikely]] {
+      return allocate_slow(device, size, stream);
     }
     void* block = nullptr;
     const lowtide_status status = lowtide_cuda_allocate(device, size, stream, &block);
-    return status == LOWTIDE_OK ? block : refuse(status, device, size, stream, {});
+    return status == LOWTIDE_OK ? block : handle_failure(status, device, size, stream, {});
   }
 
   static void deallocate(void* block) {
-    if (detours != 0 || is_watched()) [[unlikely]] {
-      instance->announce_free(block);
+    if (slow_path_flags != 0 || is_profiled()) [[unlikely]] {
+      instance->report_free(block);
     }
     const lowtide_status status = lowtide_cuda_free(block);
     if (status == LOWTIDE_OK) return;
@@ -46,7 +46,7 @@ class Blocks {
     const lowtide_cuda_request request{stream, target.number, at};
     void* block = nullptr;
     if (lowtide_cuda_allocate_with(device, size, &request, &block) != LOWTIDE_OK) {
-      // What was there may be waiting for another stream, with no event yet if a capture freed it.
+      // The last block there may be pending on a stream, with no event yet if a capture freed it.
       check(lowtide_collect(lowtide_cuda_existing_pool(device), nullptr));
       const c10::DeviceGuard guard(c10::Device(c10::DeviceType::CUDA, device));
       if (c10::cuda::currentStreamCaptureStatusMayInitCtx() == c10::cuda::CaptureStatus::None) {
@@ -54,7 +54,7 @@ class Blocks {
       }
       check(lowtide_cuda_allocate_with(device, size, &request, &block));
     }
-    return announce(block, device, size, stream, target);
+    return report_allocation(block, device, size, stream, target);
   }
 
   void set_caching(bool on) {
@@ -72,27 +72,26 @@ class Blocks {
   std::array<Statistics, kMaxDevices> statistics;
 
  private:
-  static bool is_watched() {
+  static bool is_profiled() {
     return c10::memoryProfilingEnabled() || c10::impl::GPUTrace::get_trace() != nullptr;
   }
 
-  [[gnu::noinline]] void* allocate_in_full(DeviceIndex device, std::size_t size,
-                                           cudaStream_t stream) {
+  [[gnu::noinline]] void* allocate_slow(DeviceIndex device, std::size_t size, cudaStream_t stream) {
     const Target target = private_pools.route(device, stream);
     if (target.native || uncached_) return nullptr;
     if (!ready_[device]) make_ready(device);
     const lowtide_cuda_request request{stream, target.number, nullptr};
     void* block = nullptr;
     const lowtide_status status = lowtide_cuda_allocate_with(device, size, &request, &block);
-    if (status != LOWTIDE_OK) return refuse(status, device, size, stream, target);
-    return announce(block, device, size, stream, target);
+    if (status != LOWTIDE_OK) return handle_failure(status, device, size, stream, target);
+    return report_allocation(block, device, size, stream, target);
   }
 
   void make_ready(DeviceIndex device) {
     lowtide_pool* pool = nullptr;
     check(lowtide_cuda_pool(device, &pool));
     if (ready_[device].exchange(true)) return;
-    // This is how tensors that other processes have finished with come free.
+    // PyTorch's callbacks free the shared tensors that other processes have finished with.
     const auto on_pressure = [](const lowtide_notice*, void*) {
       auto& callbacks = *c10::FreeCudaMemoryCallbacksRegistry();
       for (const std::string& name : callbacks.Keys()) callbacks.Create(name)->Execute();
@@ -106,8 +105,8 @@ class Blocks {
                             nullptr, &id));
   }
 
-  void* announce(void* block, DeviceIndex device, std::size_t size, cudaStream_t stream,
-                 const Target& target) {
+  void* report_allocation(void* block, DeviceIndex device, std::size_t size, cudaStream_t stream,
+                          const Target& target) {
     if (history) history.on_allocated(device, block, size, stream, target.id);
     if (const auto* tracer = c10::impl::GPUTrace::get_trace(); tracer != nullptr) {
       (*tracer)->trace_gpu_memory_allocation(c10::kCUDA, reinterpret_cast<std::uintptr_t>(block));
@@ -116,8 +115,8 @@ class Blocks {
     return block;
   }
 
-  [[gnu::noinline]] void announce_free(void* block) {
-    if (!history && !is_watched()) return;
+  [[gnu::noinline]] void report_free(void* block) {
+    if (!history && !is_profiled()) return;
     int device = 0;
     std::size_t size = 0;
     lowtide_pool* pool = lowtide_cuda_pool_of(block, &device);
@@ -140,18 +139,19 @@ class Blocks {
                                      stats.reserved.current, {c10::DeviceType::CUDA, device});
   }
 
-  /// Throws, unless a private pool lends the memory.
-  [[gnu::noinline]] void* refuse(lowtide_status status, DeviceIndex device, std::size_t size,
-                                 cudaStream_t stream, const Target& target) {
+  /// Tries the private pools that allow use on out-of-memory, and otherwise throws.
+  [[gnu::noinline]] void* handle_failure(lowtide_status status, DeviceIndex device,
+                                         std::size_t size, cudaStream_t stream,
+                                         const Target& target) {
     if (status != LOWTIDE_OUT_OF_MEMORY) check(status);
     // Libraries recognise the error by these first words.
     const std::string message = std::string("CUDA out of memory. ") + lowtide_last_error();
-    for (const Target& lender :
-         target.number == 0 ? private_pools.lenders(device) : std::vector<Target>{}) {
-      const lowtide_cuda_request request{stream, lender.number, nullptr};
+    for (const Target& fallback :
+         target.number == 0 ? private_pools.fallback_pools(device) : std::vector<Target>{}) {
+      const lowtide_cuda_request request{stream, fallback.number, nullptr};
       void* block = nullptr;
       if (lowtide_cuda_allocate_with(device, size, &request, &block) != LOWTIDE_OK) continue;
-      return announce(block, device, size, stream, lender);
+      return report_allocation(block, device, size, stream, fallback);
     }
 
     lowtide_cuda_usage usage{};
@@ -173,7 +173,7 @@ class Blocks {
   static inline Blocks* instance = nullptr;  // PyTorch's deleters are plain functions.
 
   std::array<std::atomic<bool>, kMaxDevices> ready_{};
-  Detour uncached_;
+  SlowPathFlag uncached_;
   std::mutex mutex_;
   std::vector<OutOfMemoryObserver> observers_;
 };

@@ -45,14 +45,14 @@ void each_segment(int device, Visit visit) {
   check(lowtide_cuda_visit_layout(device, call, &visit));
 }
 
-/// How many things need to see each allocation. At zero, the allocator takes its short path.
-inline std::atomic<int> detours = 0;
+/// How many SlowPathFlags are set. At zero, the allocator takes its fast path.
+inline std::atomic<int> slow_path_flags = 0;
 
-/// One such thing.
-class Detour {
+/// Set while a feature, such as the history or a graph capture, must see every allocation.
+class SlowPathFlag {
  public:
   void set(bool on) {
-    if (on_.exchange(on) != on) detours += on ? 1 : -1;
+    if (on_.exchange(on) != on) slow_path_flags += on ? 1 : -1;
   }
   explicit operator bool() const { return on_; }
 

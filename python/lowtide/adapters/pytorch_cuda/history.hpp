@@ -152,7 +152,7 @@ class History {
     return reinterpret_cast<std::size_t>(address);
   }
 
-  /// It may need Python's lock, so it runs without this one.
+  /// It may need the GIL, so call it without `mutex_`.
   Context gather(RecordContext level) const {
     const CreateContextFn recorder = recorder_;
     return when_ >= level && recorder != nullptr ? recorder() : nullptr;
@@ -193,7 +193,7 @@ class History {
     return found;
   }
 
-  /// Tells what has been mapped and unmapped since the last look, by whichever thread.
+  /// Records the segments that any thread has mapped or unmapped since the last call.
   void follow_segments(DeviceIndex index, const Context& context) {
     Device& device = devices_[index];
     const std::uint64_t calls = stats_of(lowtide_cuda_existing_pool(index)).system_calls;
@@ -241,7 +241,7 @@ class History {
 
   CUDAAllocator& native_;
   PrivatePools& private_pools_;
-  Detour wanted_;
+  SlowPathFlag wanted_;
   std::atomic<CreateContextFn> recorder_ = nullptr;
   std::atomic<RecordContext> when_ = RecordContext::NEVER;
 

@@ -15,7 +15,7 @@ class PrivatePools {
   /// Where a request goes.
   struct Target {
     MempoolId_t id{0, 0};
-    std::uint32_t number = 0;  ///< lowtide's name for it.
+    std::uint32_t number = 0;  ///< lowtide's id of the private pool.
     bool native = false;       ///< It has rules of its own, so PyTorch's allocator serves it.
   };
 
@@ -46,9 +46,9 @@ class PrivatePools {
     entry(device, id).target.native = true;
   }
 
-  void set_lending(DeviceIndex device, MempoolId_t id, bool lends) {
+  void set_use_on_oom(DeviceIndex device, MempoolId_t id, bool use_on_oom) {
     const std::scoped_lock guard(mutex_);
-    entry(device, id).lends = lends;
+    entry(device, id).use_on_oom = use_on_oom;
   }
 
   Target find(DeviceIndex device, MempoolId_t id) {
@@ -57,16 +57,16 @@ class PrivatePools {
   }
 
   /// The pools that other requests may use rather than fail.
-  std::vector<Target> lenders(DeviceIndex device) {
+  std::vector<Target> fallback_pools(DeviceIndex device) {
     const std::scoped_lock guard(mutex_);
     std::vector<Target> found;
     for (const auto& [key, pool] : pools_) {
-      if (key.first == device && pool.lends) found.push_back(pool.target);
+      if (key.first == device && pool.use_on_oom) found.push_back(pool.target);
     }
     return found;
   }
 
-  /// The memory of a pool that was released is ordinary again.
+  /// PyTorch's id of a private pool, or the default pool's once it has been released.
   MempoolId_t id_of(std::uint32_t number) {
     const std::scoped_lock guard(mutex_);
     for (const auto& [key, pool] : pools_) {
@@ -75,7 +75,8 @@ class PrivatePools {
     return {0, 0};
   }
 
-  // A route is the only notice that comes before a capture, so each begins as one to lowtide.
+  // A route sends the requests of some streams to a private pool. PyTorch gives no other notice
+  // before a capture, so lowtide treats each route as a capture until it is known not to be one.
 
   void begin_route(DeviceIndex device, MempoolId_t id, std::function<bool(cudaStream_t)> filter) {
     retain(device, id);
@@ -129,7 +130,7 @@ class PrivatePools {
   struct Entry {
     Target target;
     int uses = 0;
-    bool lends = false;
+    bool use_on_oom = false;
   };
 
   struct Route {
@@ -149,7 +150,7 @@ class PrivatePools {
   std::mutex mutex_;
   std::map<Key, Entry> pools_;
   std::vector<Route> routes_;  // The innermost first.
-  Detour routing_;
+  SlowPathFlag routing_;
   int captures_ = 0;
 };
 

@@ -1,7 +1,7 @@
 // Serves PyTorch's CUDA tensors from lowtide's shared pools. __init__.py compiles this file against
 // the installed PyTorch.
 //
-// PyTorch's own allocator stays behind it, and normally holds no memory. It hears of every pool and
+// PyTorch's own allocator stays behind it, and normally holds no memory. It is given every pool and
 // setting, and serves the requests that come with rules of their own, such as a MemPool's
 // allocator.
 
@@ -34,7 +34,8 @@ DeviceIndex current_device() {
   return device;
 }
 
-/// PyTorch's own streams last for ever. The id of any other is its address, and so is even.
+/// Marks an external stream as transient, because its owner may destroy it. Its id is its address,
+/// and so is even. PyTorch's own streams have odd ids, and are never destroyed.
 cudaStream_t current_stream(DeviceIndex device) {
   const CUDAStream stream = c10::cuda::getCurrentCUDAStream(device);
   if (stream.id() == 0) return nullptr;
@@ -223,7 +224,7 @@ class Allocator final : public CUDAAllocator {
   }
   void setUseOnOOM(DeviceIndex device, MempoolId_t id, bool lends) override {
     native_.setUseOnOOM(device, id, lends);
-    blocks_.private_pools.set_lending(device, id, lends);
+    blocks_.private_pools.set_use_on_oom(device, id, lends);
   }
   void releasePool(DeviceIndex device, MempoolId_t id) override {
     native_.releasePool(device, id);
@@ -257,7 +258,7 @@ class Allocator final : public CUDAAllocator {
     return std::make_shared<Checkpoint>(device, pool);
   }
 
-  /// PyTorch expects to hear that every block was freed, and that those of `state` were allocated.
+  /// PyTorch expects a result in which every block was freed, and those of `state` allocated.
   CheckpointDelta setCheckpointPoolState(DeviceIndex device,
                                          std::shared_ptr<AllocatorState> state) override {
     const auto* then = dynamic_cast<const Checkpoint*>(state.get());

@@ -11,7 +11,7 @@ namespace lowtide_torch {
 using c10::CachingAllocator::Stat;
 using c10::CachingAllocator::StatArray;
 
-/// Adds a counter, less what it had come to when the totals were last reset.
+/// Adds a counter, less its value when the totals were last reset.
 inline void add(Stat& sum, const lowtide_counter& now, const lowtide_counter& at_reset) {
   const auto risen = static_cast<std::int64_t>(now.total - at_reset.total);
   sum.current += static_cast<std::int64_t>(now.current);
@@ -68,7 +68,7 @@ class Statistics {
     if (pool == nullptr) return;
     const std::scoped_lock guard(mutex_);
     check(lowtide_reset_peaks(pool));
-    // The next reading raises them to where they stand.
+    // The next reading raises the peaks to the current values.
     for (Counters& counters : now_.figures) clear_peaks(counters);
     for (auto& [number, counters] : now_.private_pools) clear_peaks(counters);
   }
