@@ -46,7 +46,7 @@ def configure(settings: dict[str, str]) -> None:
     _export(marks)
     # PyTorch may have read the variables already. Only the high watermark can change after that.
     if (module := sys.modules.get("torch.mps")) and module.device_count():
-        module.set_per_process_backup_variablery_fraction(float(marks["high_watermark"]))
+        module.set_per_process_memory_fraction(float(marks["high_watermark"]))
         note_start()
 
 
