@@ -1,7 +1,6 @@
 #include "resident.hpp"
 
 #include <fcntl.h>
-#include <pthread.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -17,13 +16,16 @@ namespace {
 class Statm {
  public:
   std::uint64_t resident_pages() {
-    if (const std::uint64_t pages = read(); pages != 0) return pages;
+    // The descriptor that a child inherits describes its parent.
+    if (const std::uint64_t pages = opener_ == ::getpid() ? read() : 0; pages != 0) return pages;
     close();
+    opener_ = ::getpid();
     file_ = ::open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
     ::fstat(file_, &identity_);
     return read();
   }
 
+ private:
   void close() {
     // The program may have closed the descriptor, and its number may now be another file's.
     struct stat now{};
@@ -34,7 +36,6 @@ class Statm {
     file_ = -1;
   }
 
- private:
   /// The second number of the file, or 0.
   [[nodiscard]] std::uint64_t read() const {
     std::array<char, 64> text{};
@@ -47,13 +48,11 @@ class Statm {
   }
 
   int file_ = -1;
+  pid_t opener_ = 0;
   struct stat identity_{};
 };
 
 Statm statm;
-
-// The descriptor that a child inherits describes its parent.
-[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { statm.close(); });
 
 }  // namespace
 

@@ -188,7 +188,7 @@ std::vector<SettingState> PoolCore::settings() {
 
 // If the records for a fork cannot be allocated, it only costs memory: the child shares the cache.
 void PoolCore::before_fork() noexcept {
-  lock_.lock();
+  lock_.lock_beside_peers();
   try {
     if (traits_.host) store_->before_fork();
   } catch (const std::bad_alloc&) {

@@ -166,7 +166,7 @@ class PoolCore {
     if (config_.log) say(traits_.name, ": ", parts...);
   }
 
-  Lock lock_;
+  Lock lock_{Rank::kPool};
   std::size_t plain_limit_ = 0;  // The largest block of the plain warm path, or 0 if it is closed.
   bool unobserved_ = false;      // No tracer or callback is told of each block.
   Ledger ledger_;

@@ -64,7 +64,7 @@ class PoolSet {
   void before_fork();
   void after_fork(bool in_child);
 
-  Lock lock_;  // Taken before any pool's.
+  Lock lock_{Rank::kRegistry};
   std::vector<Member> members_;
   std::uint64_t last_serial_ = 0;
   Alarm alarm_;  // Its mutex is taken after any pool's lock.

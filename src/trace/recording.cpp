@@ -1,10 +1,9 @@
 #include "lowtide/recording.hpp"
 
-#include <pthread.h>
-
 #include <list>
 #include <unordered_map>
 
+#include "base/fork.hpp"
 #include "pool/pool_core.hpp"
 #include "trace/file_sink.hpp"
 
@@ -13,10 +12,6 @@ namespace {
 
 /// Finer times would add a record to most events, and show nothing more.
 constexpr std::uint64_t kTimeStep = 8;
-
-/// Differs in a parent and its child, without a system call.
-std::atomic<unsigned> forks = 0;
-[[maybe_unused]] const int counting_forks = pthread_atfork(nullptr, nullptr, [] { ++forks; });
 
 std::uint64_t bound(std::size_t bytes) { return bytes > trace::kMaxBytes ? 0 : bytes; }
 
@@ -29,13 +24,14 @@ class Recording::State {
     attempt([&] { writer_.emplace(sink_, "lowtide"); });
   }
 
-  [[nodiscard]] bool inherited() const { return forks.load(std::memory_order_relaxed) != forks_; }
+  [[nodiscard]] bool inherited() const { return stamp_.inherited(); }
 
   void add(PoolCore& pool) {
     if (inherited()) return;
-    const std::scoped_lock guard(membership_);
+    const LockGuard guard(devices_lock_);
     if (std::ranges::count(devices_, &pool, &Device::pool) > 0) return;
     write([&](trace::Writer& writer) {
+      devices_lock_.assert_held();
       devices_.emplace_back(*this, pool, writer.device(pool.traits().name, true));
     });
     if (devices_.empty() || devices_.back().pool != &pool) return;
@@ -45,8 +41,8 @@ class Recording::State {
 
   void close() noexcept {
     // In a child, another thread of the parent may have held either lock.
-    std::unique_lock guard(membership_, std::defer_lock);
-    if (!inherited()) guard.lock();
+    if (inherited()) devices_lock_.reset_in_child();
+    const LockGuard guard(devices_lock_);
     for (Device& device : devices_) device.pool->remove_tracer(device);
     devices_.clear();
     write([&](trace::Writer& writer) {
@@ -59,7 +55,7 @@ class Recording::State {
   template <typename Work>
   void write(const Work& work) noexcept {
     if (inherited()) return;
-    const std::scoped_lock guard(lock_);
+    const LockGuard guard(lock_);
     if (!writer_) return;
     attempt([&] { work(*writer_); });
   }
@@ -114,7 +110,7 @@ class Recording::State {
         writer.state(number_, state);
         writer.bounds(number_, bounds);
       };
-      // Most changes are those of a block, which has just told the time.
+      // Most changes are those of a block, whose event has just written the time.
       const bool by_itself = state.reserved != last_state_.reserved || bounds != last_bounds_;
       by_itself ? state_.write_timed(work) : state_.write(work);
       last_state_ = state;
@@ -127,7 +123,7 @@ class Recording::State {
     State& state_;
     std::uint32_t number_;
     // Under the pool's lock.
-    bool begun_ = false;  // The pool has told of the blocks that it had at the start.
+    bool begun_ = false;  // The blocks that were live at the start have been written.
     MemoryState last_state_;
     Bounds last_bounds_;
   };
@@ -157,11 +153,11 @@ class Recording::State {
   }
 
   std::string path_;
-  unsigned forks_ = forks;
+  ForkStamp stamp_;
   Time start_ = std::chrono::steady_clock::now();
-  std::mutex membership_;  // Taken before any pool's lock.
-  std::list<Device> devices_;
-  Lock lock_;  // Taken after a pool's, for all that follows.
+  Lock devices_lock_{Rank::kRecordedPools};
+  std::list<Device> devices_ GUARDED_BY(devices_lock_);
+  Lock lock_{Rank::kRecording};  // Guards all that follows: only `write` reaches it.
   trace::FileSink sink_;
   std::optional<trace::Writer> writer_;  // Empty once the recording has ended.
   std::unique_ptr<CallSites> sites_;

@@ -29,10 +29,10 @@ class OwnedRanges {
   }
 
   /// A thread that was only reading may have held the lock.
-  void after_fork_in_child() const { lock_.unlock(); }
+  void after_fork_in_child() const { lock_.reset_in_child(); }
 
  private:
-  mutable Lock lock_;
+  mutable Lock lock_{Rank::kLeaf};
   std::map<Address, Address> ends_;
 };
 

@@ -14,6 +14,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/fork.hpp"
 #include "base/text.hpp"
 
 namespace lowtide::cuda {
@@ -52,6 +53,11 @@ class Descriptor {
  private:
   int number_;
 };
+
+std::atomic<int> listening_socket = -1;
+
+// A child that kept the socket open would leave importers waiting after this process has ended.
+const ForkHandler kCloseSocket([] { const Descriptor closed(listening_socket.exchange(-1)); });
 
 template <typename Call>
 auto retried(const char* what, const Call& call) {
@@ -155,9 +161,7 @@ const Lender& Lender::start(std::function<Loan(Address)> find) {
   at_name(lender->own_.socket, "cannot name a socket", listener.get(), ::bind);
   retried("cannot listen on a socket", [&] { return listen(listener.get(), SOMAXCONN); });
   std::thread(&Lender::serve_forever, lender.get(), listener.get()).detach();
-  // A child that kept the socket open would leave borrowers waiting after this process has ended.
-  static int inherited = listener.release();
-  pthread_atfork(nullptr, nullptr, [] { const Descriptor closed(std::exchange(inherited, -1)); });
+  listening_socket = listener.release();
   return *lender.release();
 }
 

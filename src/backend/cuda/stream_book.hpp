@@ -67,7 +67,7 @@ class StreamBook {
   std::shared_ptr<EventStream> default_;
   std::atomic<std::uint64_t> marks_ = 0;
 
-  Lock lock_;
+  Lock lock_{Rank::kStreamMap};
   std::unordered_map<StreamHandle, Entry> entries_;
   Timelines transients_;
   Timelines retired_;  // Kept for one more round, as a thread may have just found one.

@@ -1,13 +1,14 @@
 // How full a Mac is. Its CPU and GPU share this memory, so Metal's heaps count too.
 #include <dispatch/dispatch.h>
 #include <mach/mach.h>
-#include <pthread.h>
 #include <sys/sysctl.h>
 
 #include <atomic>
 #include <optional>
 
 #include "backend/host/system.hpp"
+
+#include "base/fork.hpp"
 
 namespace lowtide::host {
 namespace {
@@ -39,6 +40,9 @@ std::optional<std::size_t> available_bytes() {
 /// The level that the last memory-pressure notification gave.
 std::atomic<std::uintptr_t> notified_level = DISPATCH_MEMORYPRESSURE_NORMAL;
 
+// A child gets no notification, so it would never learn that the pressure has passed.
+const ForkHandler kForgetLevel([] { notified_level = DISPATCH_MEMORYPRESSURE_NORMAL; });
+
 void listen_for_pressure() {
   static std::atomic_flag listening;
   if (listening.test_and_set()) return;
@@ -50,8 +54,6 @@ void listen_for_pressure() {
     notified_level = dispatch_source_get_data(static_cast<dispatch_source_t>(context));
   });
   dispatch_activate(source);
-  // A child would never hear that the pressure has passed.
-  pthread_atfork(nullptr, nullptr, [] { notified_level = DISPATCH_MEMORYPRESSURE_NORMAL; });
 }
 
 /// In the same terms as a notification.

@@ -45,7 +45,7 @@ Context::Context(const Handles& handles) {
 
 std::shared_ptr<CommandStream> Context::create_stream(StreamHooks hooks) {
   auto stream = std::make_shared<QueueStream>(queue(), std::move(hooks));
-  const std::scoped_lock guard(timelines_lock_);
+  const LockGuard guard(timelines_lock_);
   std::erase_if(timelines_, [](const auto& each) { return each.expired(); });
   timelines_.push_back(stream->progress());
   return stream;
@@ -53,7 +53,7 @@ std::shared_ptr<CommandStream> Context::create_stream(StreamHooks hooks) {
 
 bool Context::may_discard() noexcept {
   if (!closing_) return true;
-  const std::scoped_lock guard(timelines_lock_);
+  const LockGuard guard(timelines_lock_);
   return std::ranges::all_of(timelines_, [](const auto& each) {
     const auto progress = each.lock();
     return !progress || progress->completed() == progress->recording();

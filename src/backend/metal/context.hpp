@@ -3,10 +3,10 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "backend/metal/api.hpp"
+#include "base/lock.hpp"
 
 namespace lowtide::metal {
 
@@ -38,8 +38,8 @@ class Context {
   objc::Object device_;
   objc::Object queue_;
   std::atomic<bool> closing_ = false;
-  std::mutex timelines_lock_;
-  std::vector<std::weak_ptr<const Progress>> timelines_;
+  Lock timelines_lock_{Rank::kDriver};
+  std::vector<std::weak_ptr<const Progress>> timelines_ GUARDED_BY(timelines_lock_);
 };
 
 }  // namespace lowtide::metal

@@ -2,10 +2,10 @@
 
 #include <iterator>
 #include <map>
-#include <mutex>
 #include <utility>
 
 #include "backend/metal/api.hpp"
+#include "base/lock.hpp"
 
 namespace lowtide::metal {
 
@@ -27,7 +27,7 @@ class PlacementHeap {
   /// A buffer of `length` for the live block that takes up `size` bytes at `offset`, or none if
   /// Metal refuses. Thread-safe.
   PlacedBuffer place(std::size_t offset, std::size_t size, std::size_t length) {
-    const std::scoped_lock guard(lock_);
+    const LockGuard guard(lock_);
     auto first = slots_.lower_bound(offset);
     if (first != slots_.end() && first->first == offset && first->second.length == length) {
       return {first->second.buffer.get(), first->second.contents};
@@ -47,7 +47,7 @@ class PlacementHeap {
 
   /// Only while the heap has no block. Returns the state before.
   Purgeability make(Purgeability state) {
-    const std::scoped_lock guard(lock_);
+    const LockGuard guard(lock_);
     const objc::AutoreleasePool pool;
     slots_.clear();
     return api_.set_purgeable_state(heap_.get(), state);
@@ -64,9 +64,9 @@ class PlacementHeap {
   const Api& api_ = Api::get();
   objc::Object heap_;
   ResourceOptions options_;
-  std::mutex lock_;
+  Lock lock_{Rank::kDriver};
   /// By offset. They never overlap.
-  std::map<std::size_t, Slot> slots_;
+  std::map<std::size_t, Slot> slots_ GUARDED_BY(lock_);
 };
 
 }  // namespace lowtide::metal

@@ -5,10 +5,10 @@
 #include <chrono>
 #include <condition_variable>
 #include <deque>
-#include <mutex>
 #include <string>
 #include <utility>
 
+#include "base/lock.hpp"
 #include "base/log.hpp"
 #include "lowtide/stream.hpp"
 
@@ -33,14 +33,14 @@ class Progress {
   void begin_operation() noexcept { recording_ = submitted_ + 1; }
 
   void submit() {
-    const std::scoped_lock guard(lock_);
+    const LockGuard guard(lock_);
     finished_.push_back(false);
     ++submitted_;
   }
 
   /// Command buffers may finish in any order. `failure` is empty for one that succeeded.
   void finish(Tick tick, std::string failure) noexcept {
-    const std::scoped_lock guard(lock_);
+    const LockGuard guard(lock_);
     if (failure_.empty()) failure_ = std::move(failure);
     finished_[tick - completed_ - 1] = true;
     for (; !finished_.empty() && finished_.front(); finished_.pop_front()) ++completed_;
@@ -48,14 +48,15 @@ class Progress {
   }
 
   bool wait(Tick tick, std::chrono::nanoseconds timeout) {
-    std::unique_lock guard(lock_);
-    return advanced_.wait_for(guard, std::min(timeout, kLongestWait),
+    assert_may_block();
+    const LockGuard guard(lock_);
+    return advanced_.wait_for(lock_, std::min(timeout, kLongestWait),
                               [&] { return completed_ >= tick; });
   }
 
   /// The first failure since the last call, or nothing.
   std::string take_failure() {
-    const std::scoped_lock guard(lock_);
+    const LockGuard guard(lock_);
     return std::exchange(failure_, {});
   }
 
@@ -66,11 +67,11 @@ class Progress {
   std::atomic<Tick> recording_ = 0;
   std::atomic<Tick> submitted_ = 0;
   std::atomic<Tick> completed_ = 0;
-  std::mutex lock_;
-  std::condition_variable advanced_;
+  Lock lock_{Rank::kLeaf};
+  std::condition_variable_any advanced_;
   /// For each submitted tick after the completed one.
-  std::deque<bool> finished_;
-  std::string failure_;
+  std::deque<bool> finished_ GUARDED_BY(lock_);
+  std::string failure_ GUARDED_BY(lock_);
 };
 
 }  // namespace lowtide::metal

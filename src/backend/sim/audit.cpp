@@ -13,19 +13,19 @@ constexpr std::size_t kMaxViolations = 100;
 }  // namespace
 
 std::vector<std::string> Audit::violations() const {
-  const std::scoped_lock lock(mutex_);
+  const LockGuard guard(lock_);
   return violations_;
 }
 
 bool Audit::in_use(Range range) {
-  const std::scoped_lock lock(mutex_);
+  const LockGuard guard(lock_);
   forget_completed();
   return std::ranges::any_of(uses_,
                              [&](const Use& use) { return !use.range.overlap(range).empty(); });
 }
 
 void Audit::report(std::string_view call, std::string_view problem) {
-  const std::scoped_lock lock(mutex_);
+  const LockGuard guard(lock_);
   if (violations_.size() < kMaxViolations) violations_.push_back(concat(call, ": ", problem));
 }
 
@@ -34,7 +34,7 @@ void Audit::report(std::string_view call, Range range, std::string_view problem)
 }
 
 void Audit::mark_used(Range range, Progress progress, Tick tick) {
-  const std::scoped_lock lock(mutex_);
+  const LockGuard guard(lock_);
   if (uses_.size() == uses_.capacity()) {
     forget_completed();
     uses_.reserve(2 * uses_.size());  // Keeps sweeps rare when most work stays incomplete.

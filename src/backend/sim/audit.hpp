@@ -2,12 +2,12 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/bytes.hpp"
+#include "base/lock.hpp"
 #include "lowtide/stream.hpp"
 
 namespace lowtide::sim {
@@ -42,12 +42,12 @@ class Audit {
     Tick tick;
   };
 
-  void forget_completed();
+  void forget_completed() REQUIRES(lock_);
 
   std::atomic<bool> capturing_ = false;
-  mutable std::mutex mutex_;
-  std::vector<std::string> violations_;
-  std::vector<Use> uses_;
+  mutable Lock lock_{Rank::kLeaf};
+  std::vector<std::string> violations_ GUARDED_BY(lock_);
+  std::vector<Use> uses_ GUARDED_BY(lock_);
 };
 
 }  // namespace lowtide::sim

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <mutex>
 #include <random>
 #include <set>
 
 #include "backend/sim/spec.hpp"
+#include "base/lock.hpp"
 
 namespace lowtide::sim {
 
@@ -15,30 +15,30 @@ class Faults {
  public:
   /// With kBack, the device advertises pages but cannot map them.
   void fail_always(Call call) {
-    const std::scoped_lock lock(mutex_);
+    const LockGuard guard(lock_);
     plans_[call].always = true;
   }
 
   /// Counts from now: 1 is the next such call.
   void fail_nth(Call call, std::uint64_t n) {
-    const std::scoped_lock lock(mutex_);
+    const LockGuard guard(lock_);
     plans_[call].due.insert(plans_[call].seen + n);
   }
 
   void fail_randomly(Call call, double rate, std::uint32_t seed) {
-    const std::scoped_lock lock(mutex_);
+    const LockGuard guard(lock_);
     plans_[call].rate = rate;
     plans_[call].random.seed(seed);
   }
 
   void clear() {
-    const std::scoped_lock lock(mutex_);
+    const LockGuard guard(lock_);
     plans_ = {};
   }
 
   /// Decides one call. Of its `units`, how many succeed: a passing failure strikes halfway.
   std::size_t allow(Call call, std::size_t units) {
-    const std::scoped_lock lock(mutex_);
+    const LockGuard guard(lock_);
     Plan& plan = plans_[call];
     const bool due = plan.due.erase(++plan.seen) != 0;
     // The engine's output is standard, unlike that of the distributions.
@@ -60,8 +60,8 @@ class Faults {
     std::mt19937 random;
   };
 
-  std::mutex mutex_;
-  ByCall<Plan> plans_;
+  Lock lock_{Rank::kLeaf};
+  ByCall<Plan> plans_ GUARDED_BY(lock_);
 };
 
 }  // namespace lowtide::sim

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 
 #include "backend/sim/spec.hpp"
+#include "base/lock.hpp"
 
 namespace lowtide::sim {
 
@@ -47,16 +47,16 @@ class Memory {
   void unmap(Range range);
 
  private:
-  mutable std::mutex mutex_;
-  std::size_t capacity_;
+  mutable Lock lock_{Rank::kLeaf};
+  std::size_t capacity_ GUARDED_BY(lock_);
   double overcommit_;
   double ceiling_;
-  std::size_t outside_ = 0;
-  std::size_t held_ = 0;
-  std::size_t peak_held_ = 0;
-  Address next_address_ = kTiB;
+  std::size_t outside_ GUARDED_BY(lock_) = 0;
+  std::size_t held_ GUARDED_BY(lock_) = 0;
+  std::size_t peak_held_ GUARDED_BY(lock_) = 0;
+  Address next_address_ GUARDED_BY(lock_) = kTiB;
   /// The start of each heap and each longest run of pages, by its end.
-  std::map<Address, Address> runs_;
+  std::map<Address, Address> runs_ GUARDED_BY(lock_);
 };
 
 }  // namespace lowtide::sim

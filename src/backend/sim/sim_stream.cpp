@@ -5,7 +5,7 @@
 namespace lowtide::sim {
 
 Tick SimStream::record() {
-  const std::scoped_lock lock(mutex_);
+  const LockGuard guard(lock_);
   return recording_ = submitted_ + 1;
 }
 
@@ -16,7 +16,7 @@ Tick SimStream::use(Range range) {
 }
 
 void SimStream::complete(Tick tick) {
-  const std::scoped_lock lock(mutex_);
+  const LockGuard guard(lock_);
   *completed_ = std::clamp<Tick>(tick, *completed_, submitted_);
 }
 
@@ -29,7 +29,7 @@ Tick SimStream::completed() const noexcept {
 void SimStream::commit() {
   meter_.charge(Call::kCommit);
   {
-    const std::scoped_lock lock(mutex_);
+    const LockGuard guard(lock_);
     submitted_ = recording_.load();
   }
   if (spec_.completion == Completion::kLate) complete(excess(submitted_, spec_.lag));

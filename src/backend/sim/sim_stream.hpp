@@ -3,11 +3,11 @@
 #include <atomic>
 #include <chrono>
 #include <memory>
-#include <mutex>
 
 #include "backend/sim/audit.hpp"
 #include "backend/sim/faults.hpp"
 #include "backend/sim/meter.hpp"
+#include "base/lock.hpp"
 #include "lowtide/stream.hpp"
 
 namespace lowtide::sim {
@@ -53,7 +53,7 @@ class SimStream final : public Stream {
   Faults& faults_;
   Audit& audit_;
 
-  std::mutex mutex_;  // Held to change a tick, not to read one.
+  Lock lock_{Rank::kLeaf};  // Held to change a tick, not to read one.
   std::atomic<Tick> recording_ = 0;
   std::atomic<Tick> submitted_ = 0;
   std::shared_ptr<std::atomic<Tick>> completed_ = std::make_shared<std::atomic<Tick>>(0);

@@ -4,9 +4,9 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <mutex>
 
 #include "backend/vulkan/connection.hpp"
+#include "base/lock.hpp"
 
 namespace lowtide::vulkan {
 
@@ -25,7 +25,7 @@ struct Context : Connection {
   /// What the pools hold of each VkMemoryHeap.
   std::array<std::atomic<std::size_t>, VK_MAX_MEMORY_HEAPS> allocated{};
   /// Vulkan lets one thread at a time use a queue.
-  std::mutex queue_lock;
+  Lock queue_lock{Rank::kDriver};
 };
 
 /// The best of the `allowed` types (a bit for each) for a kind of memory. Throws Error.

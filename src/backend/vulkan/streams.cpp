@@ -87,7 +87,7 @@ class QueueStream final : public SemaphoreStream<CommandStream> {
                             .pCommandBuffers = closed_.data(),
                             .signalSemaphoreCount = 1,
                             .pSignalSemaphores = &signal};
-    const std::scoped_lock guard(context().queue_lock);
+    const LockGuard guard(context().queue_lock);
     const VkResult result = api().vkQueueSubmit(context().handles.queue, 1, &info, VK_NULL_HANDLE);
     if (result == VK_SUCCESS) {
       for (VkCommandBuffer commands : closed_) sent_.push_back({commands, tick});

@@ -205,8 +205,10 @@ TEST_F(Cuda, AFreeDoesNotQueueBehindAnotherCardsPool) {
   release(allocate(kMiB));
   void* block = allocate(kMiB, nullptr, 1);
   PoolCore::of(shared_pool("cuda:0")).with_ledger([&](auto&) {
-    EXPECT_EQ(lowtide_cuda_record_stream(block, 1, nullptr), LOWTIDE_OK);
-    release(block);
+    std::thread([&] {
+      EXPECT_EQ(lowtide_cuda_record_stream(block, 1, nullptr), LOWTIDE_OK);
+      release(block);
+    }).join();
   });
 }
 
