@@ -10,6 +10,8 @@
 
 #include "base/bytes.hpp"
 #include "base/config.hpp"
+#include "lowtide/stream.hpp"
+#include "place/chunk_map.hpp"
 
 namespace lowtide {
 
@@ -68,11 +70,9 @@ class DemandPaging {
 /// Memory as addresses that are reserved first and backed page by page.
 ///
 /// A page is either vacant or backed. Every range but that of `zero` is whole pages of one
-/// reservation. The pool's lock is held during every call.
-class PageDriver {
+/// reservation. See DeviceTraits::blocking for which calls hold the pool's lock.
+class PageDriver : public ChunkMap {
  public:
-  virtual ~PageDriver() = default;
-
   [[nodiscard]] virtual PageTraits page_traits() const = 0;
 
   /// Reserves vacant pages. Returns 0 if the system refuses.
@@ -88,12 +88,11 @@ class PageDriver {
   /// bytes. Contents need not survive.
   virtual std::size_t move(Range pages, Address to) = 0;
 
-  // For a driver with a `max_chunk`, whose `release` and `move` take and return whole chunks.
+  // For a driver with a `max_chunk`, whose `release` and `move` take and return whole chunks. It
+  // must also have `chunk_at`.
 
   /// As `back`, which makes a chunk of each page.
   virtual bool back_in_chunks(Range pages, std::size_t /*chunk*/) { return back(pages); }
-  /// Empty at a vacant address.
-  [[nodiscard]] virtual Range chunk_at(Address /*address*/) const { return {}; }
 
   // Optional abilities.
 
@@ -134,7 +133,7 @@ struct Heap {
   Address address = 0;
 };
 
-/// Memory as fixed blocks, created and destroyed whole. The pool's lock is held during every call.
+/// Memory as fixed blocks, created and destroyed whole. See DeviceTraits::blocking for the lock.
 class HeapDriver {
  public:
   virtual ~HeapDriver() = default;
@@ -194,6 +193,10 @@ struct DeviceTraits {
   std::chrono::milliseconds budget_lifetime{0};
   /// Pools with the same non-null key share one budget, and give up cache for each other.
   const void* budget_key = nullptr;
+  /// Whether backing, releasing or moving pages, or creating or destroying a heap, may wait for the
+  /// device. If so, the pool drops its lock for these calls, and several threads may be in them at
+  /// once, each for memory of its own. It holds the lock for all other calls.
+  bool blocking = false;
 };
 
 class Backend {
@@ -213,9 +216,10 @@ class Backend {
 
   virtual void configure(const Config& /*config*/) {}
 
-  /// A busy device may refuse to release or move pages, unless the pool is patient: as it is when
-  /// it empties its cache, on request or before it fails.
-  virtual void set_patient(bool /*patient*/) {}
+  /// A timeline whose every tick covers all work given to the device before its commit, on any
+  /// stream. If there is one, no memory is unmapped until a tick has passed since it was freed.
+  /// Any thread may commit it and wait for it. It needs `blocking`.
+  virtual Stream* all_work() { return nullptr; }
 };
 
 }  // namespace lowtide

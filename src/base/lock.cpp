@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <thread>
 
 #include "base/check.hpp"
 
@@ -13,6 +14,9 @@ namespace {
 constexpr int kMaxPauses = 256;
 constexpr std::chrono::microseconds kShortestSleep{20};
 constexpr std::chrono::microseconds kLongestSleep{500};
+
+/// Its address names a thread, and stays the same in the child of a fork.
+thread_local const char this_thread_marker = 0;
 
 void pause_processor() {
 #ifdef __x86_64__
@@ -35,17 +39,17 @@ void pause_processor() {
 }
 
 void RecursiveLock::lock() NO_LOCK_ANALYSIS {
-  if (holder_ != std::this_thread::get_id()) {
+  if (holder_ != &this_thread_marker) {
     lock_.lock();
-    holder_ = std::this_thread::get_id();
+    holder_ = &this_thread_marker;
   }
   ++depth_;
 }
 
 void RecursiveLock::unlock() NO_LOCK_ANALYSIS {
-  assert(holder_ == std::this_thread::get_id());
+  assert(holder_ == &this_thread_marker);
   if (--depth_ > 0) return;
-  holder_ = std::thread::id();
+  holder_ = nullptr;
   lock_.unlock();
 }
 

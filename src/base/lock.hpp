@@ -3,7 +3,6 @@
 #include <atomic>
 #include <cassert>
 #include <cstdint>
-#include <thread>
 
 #include "base/annotations.hpp"
 
@@ -97,14 +96,14 @@ class LOWTIDE_ANNOTATE(capability("lock")) Lock {
 /// A Lock that its holder may take again, for code that calls a user's function under it.
 class LOWTIDE_ANNOTATE(capability("lock")) RecursiveLock {
  public:
-  explicit RecursiveLock(Rank rank) : lock_(rank) {}
+  explicit constexpr RecursiveLock(Rank rank) : lock_(rank) {}
 
   void lock() ACQUIRES();
   void unlock() RELEASES();
 
  private:
   Lock lock_;
-  std::atomic<std::thread::id> holder_;
+  std::atomic<const void*> holder_ = nullptr;
   int depth_ = 0;
 };
 

@@ -4,6 +4,7 @@
 #include "base/text.hpp"
 #include "capi/status.hpp"
 #include "lowtide/lowtide.h"
+#include "lowtide/pool_defaults.hpp"
 #include "pool/pool_core.hpp"
 
 using namespace lowtide;
@@ -16,12 +17,15 @@ namespace {
 [[gnu::noinline]] lowtide_status allocate_in_full(lowtide_pool* pool, size_t size, void** block) {
   return guarded([&] {
     void*& result = required(block, "block") = nullptr;
-    result = unwrap(pool).allocate(size, {});
+    Address placed = 0;
+    Status status = PoolCore::of(unwrap(pool)).allocate(size, {}, placed);
+    result = to_pointer(placed);
+    return status;
   });
 }
 
 [[gnu::noinline]] lowtide_status free_in_full(lowtide_pool* pool, void* block) {
-  return guarded([&] { unwrap(pool).deallocate(block); });
+  return guarded([&] { return PoolCore::of(unwrap(pool)).deallocate(to_address(block)); });
 }
 
 }  // namespace
@@ -50,6 +54,12 @@ void lowtide_destroy_pool(lowtide_pool* pool) {
 lowtide_status lowtide_configure(lowtide_pool* pool, const lowtide_setting* settings,
                                  size_t count) {
   return guarded([&] { unwrap(pool).configure(to_settings(settings, count)); });
+}
+
+lowtide_status lowtide_configure_shared(const char* device, const lowtide_setting* settings,
+                                        size_t count) {
+  return guarded(
+      [&] { configure_shared(&required(device, "device"), to_settings(settings, count)); });
 }
 
 [[gnu::flatten]] lowtide_status lowtide_allocate(lowtide_pool* pool, size_t size, void** block) {

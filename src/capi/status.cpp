@@ -11,12 +11,12 @@ namespace {
 // A plain array: it needs no memory when there is none, and still works as its thread ends.
 thread_local std::array<char, 2048> last_error;
 
-lowtide_status report(lowtide_status status, const char* message) {
+}  // namespace
+
+lowtide_status report(lowtide_status status, const char* message) noexcept {
   std::snprintf(last_error.data(), last_error.size(), "%s", message);
   return status;
 }
-
-}  // namespace
 
 lowtide_status status_of_exception() noexcept {
   try {

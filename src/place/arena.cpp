@@ -18,8 +18,8 @@ ExtentId Arena::add(Range range, ExtentState state) {
 
 void Arena::remove(ExtentId id) {
   assert(extents_[id].before == kNoExtent && extents_[id].after == kNoExtent);
-  if (is_free(id)) count_backed(0, extents_[id].range.size);
-  unlist(id);
+  extents_[id].state == ExtentState::kLeaving ? count_backed(0, extents_[id].range.size)
+                                              : unlist(id);
   extents_.destroy(id);
 }
 
@@ -30,12 +30,36 @@ void Arena::shorten(ExtentId id, std::size_t size) {
   list(id);
 }
 
-ExtentId Arena::convert(ExtentId id, Range pages) {
-  assert(pages == pages.inner(page_size_));
-  const ExtentState state = is_free(id) ? ExtentState::kVacant : ExtentState::kFree;
-  id = isolate(id, pages);
+ExtentId Arena::detach(ExtentId id, Range part) {
+  assert(page_size_ == 0 ? part == idle_part(extents_[id]) : part == part.inner(page_size_));
+  const ExtentState state = is_free(id) ? ExtentState::kLeaving : ExtentState::kFilling;
+  id = isolate(id, part);
   extents_[id].state = state;
-  is_free(id) ? count_backed(pages.size, 0) : count_backed(0, pages.size);
+  return id;
+}
+
+void Arena::attach(ExtentId id, std::size_t done) noexcept {
+  using enum ExtentState;
+  const bool filling = extents_[id].state == kFilling;
+  const std::size_t size = extents_[id].range.size;
+  assert((filling || extents_[id].state == kLeaving) && done <= size);
+  filling ? count_backed(done, 0) : count_backed(0, done);
+  if (done < size) merge_as(done == 0 ? id : split(id, done), filling ? kVacant : kFree);
+  if (done > 0) merge_as(id, filling ? kFree : kVacant);
+}
+
+void Arena::count_idle_in(const ChunkMap* chunks) noexcept {
+  assert(page_size_ != 0);
+  chunks_ = chunks;
+  by_pages_ = chunks == nullptr;
+  free_.each(page_size_, [&](ExtentId id) {
+    totals_.idle += idle_part(extents_[id]).size;
+    return true;
+  });
+}
+
+void Arena::merge_as(ExtentId id, ExtentState state) {
+  extents_[id].state = state;
   extents_[id].cold_units = 0;
   if (const ExtentId after = extents_[id].after; extents_[after].state == state) {
     unlist(after);
@@ -46,7 +70,6 @@ ExtentId Arena::convert(ExtentId id, Range pages) {
     absorb_next(id = before);
   }
   list(id);
-  return id;
 }
 
 void Arena::count_backed(std::size_t gained, std::size_t lost) {
@@ -55,6 +78,7 @@ void Arena::count_backed(std::size_t gained, std::size_t lost) {
 }
 
 void Arena::list(ExtentId id) {
+  assert(extents_[id].available());
   (is_free(id) ? free_ : vacant_).insert(id, extents_[id]);
   if (!is_free(id)) return;
   totals_.free += extents_[id].range.size;
@@ -62,6 +86,7 @@ void Arena::list(ExtentId id) {
 }
 
 void Arena::unlist(ExtentId id) {
+  assert(extents_[id].available());
   (is_free(id) ? free_ : vacant_).erase(extents_[id]);
   if (!is_free(id)) return;
   totals_.free -= extents_[id].range.size;

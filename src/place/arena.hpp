@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "place/chunk_map.hpp"
 #include "place/extent.hpp"
 #include "place/size_index.hpp"
 
@@ -13,7 +14,7 @@ enum class Tier : std::uint8_t { kSlab, kSmall, kLarge, kExtraLarge };
 /// Running sums over a group of arenas.
 struct ArenaTotals {
   std::size_t free = 0;    ///< The bytes of all free extents.
-  std::size_t idle = 0;    ///< The part of those that is whole pages or whole heaps.
+  std::size_t idle = 0;    ///< The part of those that is whole pages, chunks or heaps.
   std::size_t backed = 0;  ///< Free or not,
   std::size_t small = 0;   ///< and the part of that in the slab and small tiers.
 };
@@ -32,19 +33,21 @@ class Arena {
         totals_(totals),
         id_(id),
         tier_(tier),
+        by_pages_(page_size != 0),
         free_(extents),
         vacant_(extents) {}
 
-  /// How many extents one call of `take`, `add` or `convert` may create.
+  /// How many extents one call of `take`, `add` or `detach` may create.
   static constexpr std::size_t kMaxNewExtents = 2;
 
   [[nodiscard]] Tier tier() const { return tier_; }
   [[nodiscard]] const SizeIndex& free_extents() const { return free_; }
   [[nodiscard]] const SizeIndex& vacant_extents() const { return vacant_; }
 
-  /// The part of a free extent that could go back to the system: its whole pages, or all of it if
-  /// it is a whole heap.
+  /// The part of a free extent that could go back to the system: its whole pages or chunks, or all
+  /// of it if it is a whole heap.
   [[nodiscard]] Range idle_part(const Extent& extent) const {
+    if (chunks_ != nullptr) return chunks_->whole_chunks(extent.range.inner(page_size_));
     if (page_size_ != 0) return extent.range.inner(page_size_);
     return extent.before == kNoExtent && extent.after == kNoExtent ? extent.range : Range{};
   }
@@ -61,6 +64,11 @@ class Arena {
   void take(ExtentId id, std::size_t size) {
     Extent& extent = extents_[id];
     const Range whole = extent.range;
+    assert(is_free(id) && size <= whole.size);
+    if (!by_pages_) [[unlikely]] {
+      take(id, whole.first(size));
+      return;
+    }
     totals_.free -= size;
     totals_.idle -= idle_around(extent, whole.first(size)).size;
     free_.erase(extent);
@@ -74,8 +82,13 @@ class Arena {
   /// Takes `part` out of a free extent, and returns its id.
   ExtentId take(ExtentId id, Range part);
 
-  /// Frees a taken extent, and returns the pages that became idle.
+  /// Frees a taken extent, and returns the pages that became idle, if it counts by pages.
   Range give_back(ExtentId id) {
+    assert(extents_[id].state == ExtentState::kTaken);
+    if (!by_pages_) [[unlikely]] {
+      merge_as(id, ExtentState::kFree);
+      return {};
+    }
     Extent* extent = &extents_[id];
     const Range block = extent->range;
     extent->state = ExtentState::kFree;
@@ -98,24 +111,27 @@ class Arena {
 
   /// Adds a reservation or a heap, as one extent with no neighbours.
   ExtentId add(Range range, ExtentState state);
-  /// Removes an extent that has no neighbours.
+  /// Removes a vacant or leaving extent that has no neighbours.
   void remove(ExtentId id);
 
   /// Cuts a vacant extent that ends its reservation to `size` bytes.
   void shorten(ExtentId id, std::size_t size);
 
-  /// Turns whole pages of a vacant extent free, or those of a free extent vacant. Returns the
-  /// extent that holds them after merging.
-  ExtentId convert(ExtentId id, Range pages);
+  /// Takes whole pages or a whole heap out of a free or vacant extent for a driver call, and
+  /// returns their extent.
+  ExtentId detach(ExtentId id, Range part);
+  /// Ends that call, which has backed or vacated the first `done` bytes. May create one extent.
+  void attach(ExtentId id, std::size_t done) noexcept;
+
+  /// From now on only whole chunks count as idle; or whole pages again, if `chunks` is null. It
+  /// adds its idle bytes to the totals, from which the caller has cleared them.
+  void count_idle_in(const ChunkMap* chunks) noexcept;
 
  private:
   [[nodiscard]] bool is_free(ExtentId id) const { return extents_[id].state == ExtentState::kFree; }
 
   /// The part of a free extent that is idle only while `block`, inside it, is free.
   [[nodiscard]] Range idle_around(const Extent& extent, Range block) const {
-    if (page_size_ == 0) [[unlikely]] {
-      return idle_part(extent);
-    }
     return Range::between(
         std::max(round_down(block.begin, page_size_), round_up(extent.range.begin, page_size_)),
         std::min(round_up(block.end(), page_size_), round_down(extent.range.end(), page_size_)));
@@ -123,6 +139,8 @@ class Arena {
 
   void count_backed(std::size_t gained, std::size_t lost);
 
+  /// Lists an unlisted extent in a new state, merged with its like neighbours.
+  void merge_as(ExtentId id, ExtentState state);
   void list(ExtentId id);
   void unlist(ExtentId id);
   /// As `split`, for a front that may stay free.
@@ -166,6 +184,8 @@ class Arena {
   ArenaTotals& totals_;
   std::uint16_t id_;
   Tier tier_;
+  bool by_pages_;  // If so, idle bytes follow from addresses alone, as the warm paths need.
+  const ChunkMap* chunks_ = nullptr;
   SizeIndex free_;
   SizeIndex vacant_;
 };

@@ -27,6 +27,9 @@ enum class ExtentState : std::uint8_t {
   kTaken,   ///< A block or a slab.
   kFree,    ///< Backed, and ready for a block.
   kVacant,  ///< Whole pages of addresses with no memory behind them.
+  // Detached while a driver call is under way, so that nothing else can touch them:
+  kFilling,  ///< It was vacant.
+  kLeaving,  ///< It was free.
 };
 
 /// Finer than a page, and 2^32 of them cover any block.
@@ -51,6 +54,14 @@ struct Extent {
   std::uint16_t arena = 0;
   StreamId stream = kNoStream;
   ExtentState state = ExtentState::kTaken;
+
+  [[nodiscard]] bool backed() const {
+    return state != ExtentState::kVacant && state != ExtentState::kFilling;
+  }
+  /// Whether a new block could go here, now or once it is backed.
+  [[nodiscard]] bool available() const {
+    return state == ExtentState::kFree || state == ExtentState::kVacant;
+  }
 };
 static_assert(sizeof(Extent) == 48);
 
@@ -124,6 +135,28 @@ class ExtentTable {
   std::vector<ExtentId> buckets_;  // At least as many as there are extents.
   ExtentId spare_ = kNoExtent;
   int shift_ = 0;
+};
+
+/// Keeps room for one extent in a table, whatever other operations do meanwhile.
+class SpareExtent {
+ public:
+  explicit SpareExtent(ExtentTable& table) : table_(table) {
+    table.make_room(1);
+    id_ = table.create();
+    table[id_] = {.range = {}, .state = ExtentState::kVacant};
+  }
+  SpareExtent(SpareExtent&& other) noexcept
+      : table_(other.table_), id_(std::exchange(other.id_, kNoExtent)) {}
+  ~SpareExtent() { give_back(); }
+
+  /// The next call of `create` will succeed.
+  void give_back() noexcept {
+    if (id_ != kNoExtent) table_.destroy(std::exchange(id_, kNoExtent));
+  }
+
+ private:
+  ExtentTable& table_;
+  ExtentId id_;
 };
 
 }  // namespace lowtide

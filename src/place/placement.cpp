@@ -12,6 +12,7 @@ Placement::Placement(Geometry geometry)
                       : 0),
       slabs_(extents_, add_arena(common_, Tier::kSlab), geometry.page_size) {
   assert(geometry.alignment >= SizeIndex::kMinSize);
+  assert(!geometry.slabs || geometry.chunks == nullptr);
   add_arenas(common_);
 }
 
@@ -28,12 +29,36 @@ void Placement::add_arenas(Lane& lane) {
   Arena* small = &add_arena(lane, Tier::kSmall);
   Arena* large = &add_arena(lane, Tier::kLarge);
   lane.arenas = {small, large, &add_arena(lane, Tier::kExtraLarge)};
+  if (geometry_.chunks != nullptr) recount_idle(lane);
+}
+
+void Placement::recount_idle(Lane& lane) const noexcept {
+  lane.totals.idle = 0;
+  for (Arena* arena : lane.arenas) arena->count_idle_in(lane.fenced ? nullptr : geometry_.chunks);
+}
+
+void Placement::set_fenced(Lane& lane, bool fenced) noexcept {
+  if (std::exchange(lane.fenced, fenced) == fenced) return;
+  if (geometry_.chunks != nullptr) recount_idle(lane);
+}
+
+void Placement::forget_chunks() noexcept {
+  if (std::exchange(geometry_.chunks, nullptr) == nullptr) return;
+  recount_idle(common_);
+  for (const auto& lane : other_lanes_) recount_idle(*lane);
 }
 
 Lane& Placement::add_lane() {
   Lane& lane = *other_lanes_.emplace_back(std::make_unique<Lane>());
   lane.number = other_lanes_.size();
-  add_arenas(lane);
+  const std::size_t arenas = arenas_.size();
+  try {
+    add_arenas(lane);
+  } catch (...) {
+    arenas_.resize(arenas);
+    other_lanes_.pop_back();
+    throw;
+  }
   return lane;
 }
 
@@ -66,12 +91,13 @@ Placement::Shares Placement::shares() const {
   return shares;
 }
 
-std::vector<Idle> Placement::find_idle(std::size_t enough) {
+std::vector<Idle> Placement::find_idle(std::size_t enough, bool with_fenced) {
   sweep();
   std::vector<Idle> found;
   for (std::size_t index = 0; index < arenas_.size(); ++index) {
     const Lane& lane = *lane_by_arena_[index];
-    if (!lane.open() || lane.totals.idle == 0) continue;
+    const bool wanted = lane.open() || (with_fenced && lane.eager && !lane.held);
+    if (!wanted || lane.totals.idle == 0) continue;
     Arena& arena = *arenas_[index];
     std::size_t sum = 0;
     arena.free_extents().each(geometry_.page_size, [&](ExtentId id) {

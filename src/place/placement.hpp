@@ -14,6 +14,7 @@ struct Geometry {
   std::size_t alignment;
   std::size_t page_size;  ///< 0 if memory comes in heaps.
   bool slabs;             ///< Slots have no room for a stream, and need pages.
+  const ChunkMap* chunks = nullptr;
 };
 
 /// Memory that only some requests may use: those of one ordered stream, or of one private pool.
@@ -22,6 +23,7 @@ struct Lane {
   std::array<Arena*, 3> arenas{};  ///< Small, large and extra large.
   std::size_t number = 0;          ///< Counts from 0 for the common lane.
   bool fenced = false;             ///< Its stream may still use its free memory.
+  bool eager = false;              ///< That stream's work reaches the device as it is recorded.
   bool held = false;               ///< It belongs to a private pool.
 
   /// Whether nothing in it is live or pending.
@@ -86,6 +88,11 @@ class Placement {
   /// The lane that any request may use.
   Lane& common_lane() { return common_; }
   Lane& add_lane();
+  /// Behind a fence idle memory is counted in pages, which is quick. Elsewhere it is counted in
+  /// whole chunks, since only those can go back.
+  void set_fenced(Lane& lane, bool fenced) noexcept;
+  /// In the child of a fork, where the driver's records may be half changed.
+  void forget_chunks() noexcept;
   Lane& lane_of(ExtentId id) { return *lane_by_arena_[extents_[id].arena]; }
   [[nodiscard]] Tier tier_of(ExtentId id) const { return arenas_[extents_[id].arena]->tier(); }
 
@@ -148,6 +155,11 @@ class Placement {
     return {extent.range.size - extent.padding, extent.range.size};
   }
 
+  /// For a live block. A slot finds the dummy extent, which is on no stream.
+  [[nodiscard]] StreamId stream_of(Address block) const {
+    return extents_[extents_.find_block(block)].stream;
+  }
+
   /// Frees a block. Changes nothing if no live block starts at `address`.
   Removed remove(Address address) {
     if (slabs_.covers(address)) {
@@ -178,7 +190,8 @@ class Placement {
   /// Brings every idle page into a free extent.
   void sweep() { slabs_.drop_dormant(); }
   /// The cached memory: of each arena, its largest extents until they add up to `enough`.
-  std::vector<Idle> find_idle(std::size_t enough);
+  /// `with_fenced` adds that of eager lanes, which a barrier on the whole device can make safe.
+  std::vector<Idle> find_idle(std::size_t enough, bool with_fenced = false);
 
  private:
   /// A heap cannot lend its free parts, so blocks of a few MiB stay out of the biggest heaps.
@@ -186,6 +199,7 @@ class Placement {
 
   Arena& add_arena(Lane& lane, Tier tier);
   void add_arenas(Lane& lane);
+  void recount_idle(Lane& lane) const noexcept;
 
   [[nodiscard]] Arena& arena_for(std::size_t size, const Lane& lane) const {
     return *lane.arenas[(size >= kLargeSize ? 1U : 0U) + (size >= extra_large_from_ ? 1U : 0U)];

@@ -10,15 +10,15 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// After its second fruitless call in a row, a callback rests for ten times as long as the call
+// After its second vain call in a row, a callback is left alone for ten times as long as the call
 // took, and twice as long after each further one.
-constexpr int kRestPerCallTime = 10;
-constexpr Duration kShortestRest = 10ms;
-constexpr Duration kLongestRest = 10s;
+constexpr int kBackoffPerCallTime = 10;
+constexpr Duration kShortestBackoff = 10ms;
+constexpr Duration kLongestBackoff = 10s;
 constexpr int kMaxDoublings = 10;
 
-/// Less than this, allocated between two failing requests, is a retry loop's own small change.
-constexpr std::uint64_t kNewsSize = kMiB;
+/// Less than this, allocated between two failing requests, is only what a retry loop itself needs.
+constexpr std::uint64_t kLeastNewGarbage = kMiB;
 
 thread_local unsigned events_in_progress = 0;
 
@@ -48,22 +48,22 @@ void Listener::call(const Notice& notice) noexcept {
   events_in_progress = outer;
 }
 
-bool Listener::has_news(std::uint64_t allocated_total) const {
-  return allocated_total - allocated_then_ >= kNewsSize;
+bool Listener::may_find_more(std::uint64_t allocated_total) const {
+  return allocated_total - allocated_then_ >= kLeastNewGarbage;
 }
 
-void Listener::on_fruitful() {
-  fruitless_calls_ = 0;
-  rest_until_ = Time::min();
+void Listener::reset_backoff() {
+  vain_calls_ = 0;
+  backoff_end_ = Time::min();
 }
 
-void Listener::on_fruitless(Time start, Time end, std::uint64_t allocated_total) {
+void Listener::back_off(Time start, Time end, std::uint64_t allocated_total) {
   allocated_then_ = allocated_total;
-  if (fruitless_calls_ > 0) {
-    const Duration rest = std::max(kShortestRest, kRestPerCallTime * (end - start));
-    rest_until_ = end + std::min(kLongestRest, rest * (1 << (fruitless_calls_ - 1)));
+  if (vain_calls_ > 0) {
+    const Duration first = std::max(kShortestBackoff, kBackoffPerCallTime * (end - start));
+    backoff_end_ = end + std::min(kLongestBackoff, first * (1 << (vain_calls_ - 1)));
   }
-  fruitless_calls_ = std::min(fruitless_calls_ + 1, kMaxDoublings + 1);
+  vain_calls_ = std::min(vain_calls_ + 1, kMaxDoublings + 1);
 }
 
 void deliver(const Listeners& listeners, const Notice& notice) noexcept {
@@ -79,17 +79,20 @@ void Callbacks::add(std::shared_ptr<Listener> listener) {
   replace(std::move(listeners));
 }
 
-void Callbacks::remove(std::uint64_t id) {
+void Callbacks::remove(std::uint64_t id) noexcept {
   if (!listeners_) return;
   const auto found = std::ranges::find(*listeners_, id, &Listener::id);
   if (found == listeners_->end()) return;
   (*found)->cancel();
-  auto listeners = *listeners_;
-  std::erase(listeners, *found);
-  replace(std::move(listeners));
+  try {
+    replace(*listeners_);
+  } catch (const std::bad_alloc&) {
+    return;  // It is never called again, and goes with the next change.
+  }
 }
 
 void Callbacks::replace(std::vector<std::shared_ptr<Listener>> listeners) {
+  std::erase_if(listeners, [](const auto& listener) { return listener->cancelled(); });
   listeners_ = std::make_shared<const decltype(listeners)>(std::move(listeners));
   events_ = 0;
   for (const auto& listener : *listeners_) events_ |= bit(listener->event());

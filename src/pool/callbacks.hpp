@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "base/clock.hpp"
@@ -21,16 +22,18 @@ class Listener {
   /// Call with no lock held.
   void call(const Notice& notice) noexcept;
   void cancel() { cancelled_ = true; }
+  [[nodiscard]] bool cancelled() const { return cancelled_; }
   /// Whether this thread is inside a callback that `event` would re-enter.
   static bool inside(Event event);
 
-  // Back-off for pressure callbacks that recover nothing. These need the pool's lock.
+  // Backoff for pressure callbacks that recover nothing. These need the pool's lock.
 
-  [[nodiscard]] bool resting(Time now) const { return now < rest_until_; }
+  [[nodiscard]] bool backing_off(Time now) const { return now < backoff_end_; }
   /// Whether enough has been allocated since the last call that there may be new garbage.
-  [[nodiscard]] bool has_news(std::uint64_t allocated_total) const;
-  void on_fruitful();
-  void on_fruitless(Time start, Time end, std::uint64_t allocated_total);
+  [[nodiscard]] bool may_find_more(std::uint64_t allocated_total) const;
+  /// A call from `start` to `end` recovered nothing.
+  void back_off(Time start, Time end, std::uint64_t allocated_total);
+  void reset_backoff();
 
  private:
   std::uint64_t id_;
@@ -38,8 +41,8 @@ class Listener {
   Callback callback_;
   std::atomic<bool> cancelled_ = false;
   std::atomic<bool> warned_ = false;
-  int fruitless_calls_ = 0;
-  Time rest_until_ = Time::min();
+  int vain_calls_ = 0;
+  Time backoff_end_ = Time::min();
   std::uint64_t allocated_then_ = 0;
 };
 
@@ -57,7 +60,10 @@ class Callbacks {
   [[nodiscard]] const Listeners& all() const { return listeners_; }
 
   void add(std::shared_ptr<Listener> listener);
-  void remove(std::uint64_t id);
+  void remove(std::uint64_t id) noexcept;
+
+  /// Of the store's running total of released bytes, the part that has not been announced yet.
+  std::size_t newly(std::size_t released) { return released - std::exchange(announced_, released); }
 
   static unsigned bit(Event event) { return 1U << static_cast<unsigned>(event); }
 
@@ -66,6 +72,7 @@ class Callbacks {
 
   Listeners listeners_;
   unsigned events_ = 0;
+  std::size_t announced_ = 0;
 };
 
 }  // namespace lowtide

@@ -59,13 +59,17 @@ void Collector::review(Time now) {
 Collector::Outcome Collector::run(Time now) {
   last_run_ = now;
   review(now);
-  store_.age(to_stamp(now.time_since_epoch()));
+  store_.age(now);
 
   Outcome outcome;
   const bool crowded_out = outside_is_growing(now);
   if (const std::size_t over = gauge_.over_device_low_mark(store_.reserved());
       over > 0 && crowded_out) {
-    outcome.for_outside = store_.release_oldest(over, 0);
+    outcome.for_outside = store_.release(over);
+    // A busy device gives up only what has gone unused since an earlier run.
+    if (outcome.for_outside < over) {
+      outcome.for_outside += store_.release_cold(over - outcome.for_outside, 1);
+    }
   }
   if (const std::size_t over = gauge_.over_low_mark(store_.reserved()); over > 0) {
     outcome.for_pressure = release(over, under_pressure_, kFirstPressureDelay, now);
@@ -80,7 +84,7 @@ std::size_t Collector::release(std::size_t wanted, Backoff& backoff, Duration fi
                                Time now) {
   constexpr Duration kLongestAge = std::chrono::milliseconds(INT32_MAX);
   const Stamp min_age = to_stamp(std::min(backoff.delay(first_delay), kLongestAge));
-  const std::size_t released = store_.release_oldest(wanted, min_age);
+  const std::size_t released = store_.release_cold(wanted, min_age);
   backoff.on_release(released, store_, now);
   return released;
 }

@@ -50,6 +50,7 @@ void Gauge::take_reading(std::size_t reserved, Time now) {
   if (budget.unreadable && read_at_) return;
   budget_ = std::move(budget);
   reserved_at_reading_ = reserved;
+  read_during_call_ = driver_calls_ > 0;
   if (!budget_.unreadable) read_at_ = now;
   if (paging_ == nullptr) return;
   unwritten_ = paging_->unwritten();
@@ -83,7 +84,7 @@ bool Gauge::recount_is_due(std::size_t reserved, Time now) const {
 }
 
 bool Gauge::outdated(std::size_t reserved, std::size_t growth, Time now) const {
-  if (!read_at_ || might_pass_high_mark(reserved, growth)) return true;
+  if (!read_at_ || read_during_call_ || might_pass_high_mark(reserved, growth)) return true;
   Duration lifetime = lifetime_;
   if (paging_ != nullptr) {
     // A thread's own malloc must not be able to fill the room between two of its requests.

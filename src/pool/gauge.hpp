@@ -32,6 +32,10 @@ class Gauge {
   /// Reads, unless a recent reading shows that growing by `growth` stays under both marks.
   void refresh(std::size_t reserved, std::size_t growth, Time now);
 
+  /// A reading that is taken while the driver works may or may not show that work, so it is never
+  /// reused.
+  void on_driver_call(bool begins) { driver_calls_ += begins ? 1 : -1; }
+
   [[nodiscard]] const FillRate& fill_rate() const { return fill_rate_; }
   [[nodiscard]] const Budget& budget() const { return budget_; }
   [[nodiscard]] std::size_t used(std::size_t reserved) const {
@@ -101,6 +105,8 @@ class Gauge {
   std::size_t unwritten_ = 0;
   std::size_t drift_at_reading_ = 0;
   std::optional<Time> read_at_;
+  int driver_calls_ = 0;
+  bool read_during_call_ = false;
   Time next_recount_ = Time::min();
   std::optional<OthersOffers> others_offers_;
 };

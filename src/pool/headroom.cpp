@@ -69,7 +69,7 @@ void Headroom::before_placing(Time now) {
 
 void Headroom::release_excess() {
   const std::size_t over = enabled() ? gauge_.over_high_mark(store_.reserved()) : 0;
-  if (over > 0) store_.release_oldest(over, 0);
+  if (over > 0) store_.release(over);
 }
 
 // The pages come from placement itself, under the lock, so none can belong to a block.

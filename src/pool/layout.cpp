@@ -1,7 +1,6 @@
-// A pool's memory, piece by piece.
-#include <algorithm>
+#include "pool/layout.hpp"
 
-#include "pool/pool_guard.hpp"
+#include <algorithm>
 
 namespace lowtide {
 namespace {
@@ -17,7 +16,7 @@ void add_pieces(Placement& placement, ExtentId id, std::vector<Piece>& pieces) {
     }
   };
   const bool slab = placement.tier_of(id) == Tier::kSlab;
-  if (extent.state == ExtentState::kFree) {
+  if (extent.state != ExtentState::kTaken) {
     add(extent.range, 0, Piece::State::kFree);
     return;
   }
@@ -34,56 +33,26 @@ void add_pieces(Placement& placement, ExtentId id, std::vector<Piece>& pieces) {
 
 }  // namespace
 
-std::vector<Segment> PoolCore::segments() {
+std::vector<Segment> segments_of(Placement& placement, const StreamTable& streams) {
   std::vector<Segment> segments;
-  const ExtentTable& extents = placement_.extents();
-  const auto backed = [&](ExtentId id) {
-    return id != kNoExtent && extents[id].state != ExtentState::kVacant;
-  };
+  const ExtentTable& extents = placement.extents();
+  const auto backed = [&](ExtentId id) { return id != kNoExtent && extents[id].backed(); };
   for (const ExtentId first : extents.all()) {
     if (!backed(first) || backed(extents[first].before)) continue;
-    const auto [stream, owner] = streams_.user_of(placement_.lane_of(first));
+    const auto [stream, owner] = streams.user_of(placement.lane_of(first));
     Segment segment{.address = to_pointer(extents[first].range.begin),
                     .size = 0,
                     .stream = stream,
                     .private_pool = owner,
-                    .small = placement_.tier_of(first) < Tier::kLarge};
+                    .small = placement.tier_of(first) < Tier::kLarge};
     for (ExtentId id = first; backed(id); id = extents[id].after) {
       segment.size += extents[id].range.size;
-      add_pieces(placement_, id, segment.pieces);
+      add_pieces(placement, id, segment.pieces);
     }
     segments.push_back(std::move(segment));
   }
   std::ranges::sort(segments, {}, &Segment::address);
   return segments;
-}
-
-std::vector<Segment> PoolCore::layout() {
-  const PoolGuard guard(*this);
-  poll_streams();
-  return segments();
-}
-
-void PoolCore::add_tracer(Tracer& tracer) {
-  const PoolGuard guard(*this);
-  const std::vector<Segment> found = segments();
-  tracers_.push_back(&tracer);
-  update_warm_path();
-  for (const Segment& segment : found) {
-    for (const Piece& piece : segment.pieces) {
-      if (piece.state != Piece::State::kAllocated) continue;
-      const Address block = to_address(piece.address);
-      const ExtentId id = placement_.extents().find_block(block);  // A slot gets the dummy.
-      tracer.on_allocated(block, piece.requested, placement_.extents()[id].stream,
-                          segment.private_pool);
-    }
-  }
-}
-
-void PoolCore::remove_tracer(Tracer& tracer) {
-  const std::scoped_lock guard(lock_);
-  std::erase(tracers_, &tracer);
-  update_warm_path();
 }
 
 }  // namespace lowtide

@@ -5,22 +5,26 @@
 namespace lowtide {
 
 PeakScope::PeakScope(Pool& pool) : pool_(&pool), record_(std::make_unique<ScopeRecord>()) {
-  PoolCore::of(pool).with_ledger([&](Ledger& ledger) { ledger.open(*record_); });
+  PoolCore& core = PoolCore::of(pool);
+  const LockGuard guard(core.lock);
+  core.ledger.open(*record_);
 }
 
 PeakScope::~PeakScope() { close(); }
 
 ScopeFigures PeakScope::figures() {
-  if (pool_ != nullptr) {
-    PoolCore::of(*pool_).with_ledger([&](const Ledger& ledger) { ledger.update(*record_); });
-  }
+  if (pool_ == nullptr) return record_->figures;
+  PoolCore& core = PoolCore::of(*pool_);
+  const LockGuard guard(core.lock);
+  core.ledger.update(*record_);
   return record_->figures;
 }
 
 ScopeFigures PeakScope::close() noexcept {
-  if (Pool* pool = std::exchange(pool_, nullptr); pool != nullptr) {
-    PoolCore::of(*pool).with_ledger([&](Ledger& ledger) { ledger.close(*record_); });
-  }
+  if (pool_ == nullptr) return record_->figures;
+  PoolCore& core = PoolCore::of(*std::exchange(pool_, nullptr));
+  const LockGuard guard(core.lock);
+  core.ledger.close(*record_);
   return record_->figures;
 }
 

@@ -21,12 +21,14 @@ std::uint32_t& waits_of(Extent& extent) { return extent.padding; }
 
 }  // namespace
 
-Spot StreamTable::spot_for(std::size_t size, std::size_t alignment, const Request& request) {
+Spot StreamTable::spot_for(const Order& order) {
+  const auto& [size, alignment, request] = order;
   const PrivatePool owner = request.private_pool;
   if (owner != PrivatePool::kNone && std::ranges::count(private_pools_, owner) == 0) {
     throw unknown(owner);
   }
   const StreamId stream = request.stream == nullptr ? kNoStream : id_of(*request.stream);
+  if (stream != kNoStream && kind_ == Streams::kUnordered) reserve_queue(stream, 1);
   return {size, alignment, &lane_for(owner, kind_ == Streams::kOrdered ? stream : kNoStream),
           stream};
 }
@@ -68,6 +70,7 @@ Lane& StreamTable::lane_for(PrivatePool owner, StreamId stream) {
             .stream = stream,
             .entry = stream == kNoStream ? nullptr : &entry(stream)};
   spare->lane->held = owner != PrivatePool::kNone;
+  spare->lane->eager = stream != kNoStream && entry(stream).commits_anywhere;
   return *spare->lane;
 }
 
@@ -108,6 +111,8 @@ StreamId StreamTable::record(Address block, Stream& stream) {
   const ExtentId extent = placement_.extents().find_block(block);
   const StreamId own = placement_.extents()[extent].stream;
   if (id == own) return id;
+  reserve_queue(id, 1);
+  if (own != kNoStream) reserve_queue(own, 0);
   const std::vector<StreamId> first(own == kNoStream ? 0 : 1, own);
   std::vector<StreamId>& streams = recorded_.try_emplace(extent, first).first->second;
   if (std::ranges::count(streams, id) > 0) return id;
@@ -116,7 +121,7 @@ StreamId StreamTable::record(Address block, Stream& stream) {
   return id;
 }
 
-Range StreamTable::free(Address block, bool keep_fences) {
+Range StreamTable::free(Address block, bool keep_fences) noexcept {
   if (kind_ == Streams::kNone) return placement_.remove(block).idle;
   const ExtentId extent = placement_.extents().remove_block(block);
   const StreamId own = placement_.extents()[extent].stream;
@@ -125,20 +130,35 @@ Range StreamTable::free(Address block, bool keep_fences) {
     return {};
   }
   if (own == kNoStream) return placement_.give_back(extent);
-  if (kind_ == Streams::kUnordered || (keep_fences && !placement_.lane_of(extent).held)) {
+  if (kind_ == Streams::kUnordered ||
+      (keep_fences && !placement_.lane_of(extent).held && try_reserve_queue(own))) {
     enqueue(extent, {&own, 1});
     return {};
   }
   LaneUse& use = use_of(placement_.lane_of(extent));
   use.fence = entry(own).stream->recording();
-  if (!std::exchange(use.lane->fenced, true)) use.order = ++frees_;
+  if (!use.lane->fenced) use.order = ++frees_;
+  placement_.set_fenced(*use.lane, true);
   --entry(own).users;
   placement_.give_back(extent);
   return {};
 }
 
-void StreamTable::enqueue(ExtentId extent, std::span<const StreamId> streams) {
-  // Counted first: if a queue cannot grow, the block is lost rather than reused early.
+void StreamTable::reserve_queue(StreamId id, std::size_t more) {
+  Entry& waiting = entry(id);
+  waiting.spare.resize(std::max(waiting.spare.size(), waiting.users + more));
+}
+
+bool StreamTable::try_reserve_queue(StreamId id) noexcept {
+  try {
+    reserve_queue(id, 0);
+    return true;
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+}
+
+void StreamTable::enqueue(ExtentId extent, std::span<const StreamId> streams) noexcept {
   waits_of(placement_.extents()[extent]) = static_cast<std::uint32_t>(streams.size());
   const std::size_t size = placement_.extents()[extent].range.size;
   queued_ += size;
@@ -146,20 +166,22 @@ void StreamTable::enqueue(ExtentId extent, std::span<const StreamId> streams) {
     Entry& waiting = entry(id);
     const Tick tick = waiting.stream->recording();
     if (waiting.queue.empty() || waiting.queue.back().tick != tick) waiting.last_batch = 0;
-    waiting.queue.push_back({tick, ++frees_, extent});
+    assert(!waiting.spare.empty() && waiting.users > 0);
+    waiting.spare.front() = {tick, ++frees_, extent};
+    waiting.queue.splice(waiting.queue.end(), waiting.spare, waiting.spare.begin());
     waiting.queued += size;
     waiting.last_batch += size;
     --waiting.users;
   }
 }
 
-void StreamTable::poll() {
+void StreamTable::poll() noexcept {
   for (Entry& waiting : entries_) {
     if (waiting.queue.empty()) continue;
     const Tick completed = waiting.stream->completed();
-    for (; !waiting.queue.empty() && waiting.queue.front().tick <= completed;
-         waiting.queue.pop_front()) {
+    while (!waiting.queue.empty() && waiting.queue.front().tick <= completed) {
       const ExtentId id = waiting.queue.front().extent;
+      waiting.spare.splice(waiting.spare.begin(), waiting.queue, waiting.queue.begin());
       Extent& extent = placement_.extents()[id];
       waiting.queued -= extent.range.size;
       if (--waits_of(extent) > 0) continue;
@@ -168,7 +190,9 @@ void StreamTable::poll() {
     }
   }
   for (const LaneUse& use : lanes_) {
-    if (use.lane->fenced) use.lane->fenced = entry(use.stream).stream->completed() < use.fence;
+    if (use.lane->fenced && entry(use.stream).stream->completed() >= use.fence) {
+      placement_.set_fenced(*use.lane, false);
+    }
   }
 }
 
@@ -236,6 +260,7 @@ void StreamTable::drain(std::chrono::nanoseconds timeout) {
 
 std::vector<std::shared_ptr<Stream>> StreamTable::prune() {
   std::vector<std::shared_ptr<Stream>> dropped;
+  dropped.reserve(entries_.size());  // A throw further down would destroy a stream under the lock.
   for (std::size_t index = 0; index < entries_.size(); ++index) {
     Entry& candidate = entries_[index];
     const auto id = static_cast<StreamId>(index + 1);
@@ -248,6 +273,7 @@ std::vector<std::shared_ptr<Stream>> StreamTable::prune() {
     // A stream's lanes are its cache, which it keeps for as long as someone can still use it.
     if (candidate.stream.use_count() > 1 && std::ranges::any_of(lanes_, in_use)) continue;
     dropped.push_back(std::move(candidate.stream));
+    candidate.spare.clear();
     recent_ = {};
     for (LaneUse& use : lanes_) use.retired = use.retired || use.stream == id;
   }

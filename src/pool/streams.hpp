@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <list>
 #include <memory>
 #include <unordered_map>
 #include <vector>
@@ -10,6 +11,13 @@
 #include "place/placement.hpp"
 
 namespace lowtide {
+
+/// All that a caller asked for.
+struct Order {
+  std::size_t size;
+  std::size_t alignment;  ///< Checked, and at least the device's.
+  const Request& request;
+};
 
 /// Keeps freed memory from reuse while a stream may use it, or while a private pool holds it.
 ///
@@ -36,17 +44,17 @@ class StreamTable {
   [[nodiscard]] std::size_t queued_bytes() const { return queued_; }
 
   // These throw InvalidArgument.
-  Spot spot_for(std::size_t size, std::size_t alignment, const Request& request);
+  Spot spot_for(const Order& order);
   StreamId record(Address block, Stream& stream);
   PrivatePool create_private_pool();
   void release_private_pool(PrivatePool pool);
 
-  void on_placed(const Spot& spot) {
-    if (spot.stream != kNoStream) ++entry(spot.stream).users;
+  void on_placed(StreamId stream) noexcept {
+    if (stream != kNoStream) ++entry(stream).users;
   }
   /// Frees a live block, now or later, and returns any pages that became idle now. With
   /// `keep_fences` it queues even in a lane, so that a busy stream cannot outrun a waiting thread.
-  Range free(Address block, bool keep_fences);
+  Range free(Address block, bool keep_fences) noexcept;
   [[nodiscard]] User user_of(const Lane& lane) const;
 
   // The warm path, for streams that are ordered and commit anywhere. Each call changes one lane.
@@ -75,7 +83,7 @@ class StreamTable {
   }
 
   /// Frees what the streams have finished with.
-  void poll();
+  void poll() noexcept;
   /// Asks each stream to commit whose unsubmitted work holds back enough memory to matter.
   void ask_to_commit();
   /// What each stream must reach to free memory, the longest waiting first.
@@ -88,6 +96,9 @@ class StreamTable {
   /// lock.
   std::vector<std::shared_ptr<Stream>> prune();
 
+  /// How many threads have dropped the lock to wait for a stream's memory.
+  int waiters = 0;
+
  private:
   struct Queued {
     Tick tick;
@@ -97,7 +108,9 @@ class StreamTable {
 
   struct Entry {
     std::shared_ptr<Stream> stream;  ///< Null in a spare entry.
-    std::deque<Queued> queue;
+    std::list<Queued> queue;
+    /// A node for each live block that must be able to join the queue, as a free may not fail.
+    std::list<Queued> spare;
     std::size_t queued = 0;      ///< The bytes in the queue,
     std::size_t last_batch = 0;  ///< and those of them that wait for its last tick.
     std::size_t users = 0;       ///< Live blocks on this stream.
@@ -127,7 +140,10 @@ class StreamTable {
   void recall(const Stream& stream);
   StreamId id_of(Stream& stream);
   Lane& lane_for(PrivatePool owner, StreamId stream);
-  void enqueue(ExtentId extent, std::span<const StreamId> streams);
+  /// Lets every live block of the stream join its queue, and `more` blocks besides.
+  void reserve_queue(StreamId id, std::size_t more);
+  bool try_reserve_queue(StreamId id) noexcept;
+  void enqueue(ExtentId extent, std::span<const StreamId> streams) noexcept;
 
   Placement& placement_;
   Streams kind_;

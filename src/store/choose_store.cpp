@@ -34,9 +34,18 @@ PageDriver* working_pages(Backend& backend) {
   return nullptr;
 }
 
-std::unique_ptr<Store> make_store(Backend& backend, PageDriver* pages, Placement& placement) {
-  if (pages != nullptr) return std::make_unique<PagedStore>(*pages, placement);
-  return std::make_unique<HeapStore>(*backend.heaps(), placement);
+Geometry geometry_of(const DeviceTraits& device, const PageDriver* pages) {
+  const PageTraits traits = pages == nullptr ? PageTraits{} : pages->page_traits();
+  const bool chunked = traits.max_chunk != 0;
+  return {.alignment = device.alignment,
+          .page_size = traits.page_size,
+          .slabs = device.streams == Streams::kNone && !device.blocking && !chunked,
+          .chunks = chunked ? pages : nullptr};
+}
+
+std::unique_ptr<Store> make_store(PageDriver* pages, const Store::Parts& parts) {
+  if (pages != nullptr) return std::make_unique<PagedStore>(*pages, parts);
+  return std::make_unique<HeapStore>(*parts.backend.heaps(), parts);
 }
 
 }  // namespace lowtide

@@ -23,11 +23,7 @@ class Chunking {
 
   /// The whole chunks among backed pages.
   [[nodiscard]] Range inner(Range pages) const {
-    if (traits_.max_chunk == 0 || pages.empty()) return pages;
-    const Range front = driver_.chunk_at(pages.begin);
-    const Range back = driver_.chunk_at(pages.end() - 1);
-    return Range::between(front.begin < pages.begin ? front.end() : pages.begin,
-                          back.end() > pages.end() ? back.begin : pages.end());
+    return traits_.max_chunk == 0 ? pages : driver_.whole_chunks(pages);
   }
 
   /// The fewest of these chunks, from the back, that cover `bytes`; or all of them.

@@ -39,18 +39,11 @@ Address make_up_address(std::size_t size) {
 
 }  // namespace
 
-HeapStore::HeapStore(HeapDriver& driver, Placement& placement)
-    : Store(placement), driver_(driver), traits_(driver.heap_traits()) {}
+HeapStore::HeapStore(HeapDriver& driver, const Parts& parts)
+    : Store(parts), driver_(driver), traits_(driver.heap_traits()) {}
 
 HeapStore::~HeapStore() {
   for (const auto& [address, record] : heaps_) driver_.destroy(record.heap);
-}
-
-bool HeapStore::owns(Address address) const {
-  auto next = heaps_.upper_bound(address);
-  if (next == heaps_.begin()) return false;
-  const auto& [begin, record] = *--next;
-  return Range{begin, record.heap.size}.contains(address);
 }
 
 Location HeapStore::locate(Address block) const {
@@ -62,18 +55,23 @@ bool HeapStore::supply(Placement::Need need, const Room& room) {
   const std::size_t exact = round_up(need.size, traits_.granule);
   if (exact > traits_.max_size) return false;
 
+  // A release drops the lock, and other threads may then use up the room.
+  const std::size_t ceiling = committed() + std::min(room.most, SIZE_MAX - committed());
+  const auto attempt = [&](std::size_t size) {
+    const std::size_t left = excess(ceiling, committed());
+    return exact <= left && create(*need.arena, size <= left ? size : exact, exact);
+  };
   if (const std::size_t lack = excess(exact, room.most); lack > 0) {
     // Releasing too little to make it fit would only throw cache away.
     if (!room.may_unmap || placement_.shares().cached < lack) return false;
-    release_oldest(lack, 0);
+    release(lack, Duration::max());
   }
   const std::size_t usual = usual_size(need, room.demand);
   const std::size_t size = usual <= room.easy ? usual : exact;
   peak_demand_ = std::max(peak_demand_, room.demand);
-  const std::size_t over = excess(reserved() + size, scale(peak_demand_, kMostOverPeak) + kMargin);
-  if (over > 0 && room.may_unmap && !traits_.destroy_waits) release_oldest(over, 0);
-  if (create(*need.arena, size, exact)) return true;
-  return room.may_unmap && release_all() > 0 && create(*need.arena, exact, exact);
+  const std::size_t over = excess(committed() + size, scale(peak_demand_, kMostOverPeak) + kMargin);
+  if (over > 0 && room.may_unmap && !traits_.destroy_waits) release(over);
+  return attempt(size) || (room.may_unmap && release_all(Duration::max()) > 0 && attempt(exact));
 }
 
 std::size_t HeapStore::usual_size(Placement::Need need, std::size_t demand) const {
@@ -87,25 +85,31 @@ std::size_t HeapStore::usual_size(Placement::Need need, std::size_t demand) cons
 }
 
 bool HeapStore::create(Arena& arena, std::size_t size, std::size_t least) {
+  Transfer transfer(extents_, totals_, size);
   // Allocate the records first: once the heap exists, nothing may throw.
-  extents_.make_room(1);
+  SpareExtent spare(extents_);
+  owned_.make_room(totals_.transfers.size());
   std::map<Address, Record> records = {{0, {}}};
 
   const std::size_t first_size = size;
-  std::optional<Heap> heap = driver_.create(size);
+  const auto try_size = [&] { return call_driver([&] { return driver_.create(size); }); };
+  std::optional<Heap> heap = try_size();
   while (!heap && size > least) {
     refused_size_ = size;
     size = std::max(least, round_up(size / 2, traits_.granule));
-    heap = driver_.create(size);
+    heap = try_size();
   }
   if (!heap) return false;
 
+  const Range range{heap->address != 0 ? heap->address : make_up_address(size), size};
   auto node = records.extract(0);
+  node.key() = range.begin;
   node.mapped().heap = *heap;
-  node.key() = heap->address != 0 ? heap->address : make_up_address(size);
-  arena.add({node.key(), size}, ExtentState::kFree);
   heaps_.insert(std::move(node));
-  grown_ += size;
+  owned_.add(range);
+  spare.give_back();
+  arena.add(range, ExtentState::kFree);
+  transfer.grown = size;
 
   if (size < first_size && !std::exchange(explained_refusal_, true)) {
     say("the driver refused a heap of ", format_bytes(first_size),
@@ -114,21 +118,27 @@ bool HeapStore::create(Arena& arena, std::size_t size, std::size_t least) {
   return true;
 }
 
-std::size_t HeapStore::release(const Idle& idle, std::size_t /*wanted*/) {
-  const auto node = heaps_.extract(idle.range.begin);
-  if (node.mapped().purgeable) --purgeable_count_;
-  driver_.destroy(node.mapped().heap);
-  idle.arena->remove(idle.extent);
-  released_ += idle.range.size;
+// The heaps are forgotten first, since the driver may at once give their addresses to a new one.
+void HeapStore::vacate(Transfer& transfer) {
+  std::map<Address, Record> leaving;
+  for (Transfer::Piece& donor : transfer.donors) {
+    const Record& record = leaving.insert(heaps_.extract(donor.range.begin)).position->second;
+    if (record.purgeable) --purgeable_count_;
+    owned_.remove(donor.range);
+    donor.arena->remove(std::exchange(donor.extent, kNoExtent));
+    transfer.released += donor.range.size;
+  }
+  call_driver([&] {
+    for (const auto& [address, record] : leaving) driver_.destroy(record.heap);
+  });
   refused_size_ = SIZE_MAX;
-  return idle.range.size;
 }
 
 void HeapStore::on_cold(const Idle& idle) {
   if (traits_.purgeable) set_purgeable(heaps_.at(idle.range.begin), true);
 }
 
-void HeapStore::on_placed(Address block) {
+void HeapStore::on_placed(Address block) noexcept {
   if (purgeable_count_ > 0) set_purgeable(std::prev(heaps_.upper_bound(block))->second, false);
 }
 

@@ -12,13 +12,12 @@ inline constexpr std::size_t kMaxHeapAlignment = 2 * kMiB;
 /// Creates heaps for blocks to be split from, and destroys idle ones.
 class HeapStore final : public Store {
  public:
-  HeapStore(HeapDriver& driver, Placement& placement);
+  HeapStore(HeapDriver& driver, const Parts& parts);
   ~HeapStore() override;
 
-  [[nodiscard]] bool owns(Address address) const override;
   [[nodiscard]] Location locate(Address block) const override;
   bool supply(Placement::Need need, const Room& room) override;
-  void on_placed(Address block) override;
+  void on_placed(Address block) noexcept override;
 
  private:
   struct Record {
@@ -31,7 +30,8 @@ class HeapStore final : public Store {
   bool create(Arena& arena, std::size_t size, std::size_t least);
   void set_purgeable(Record& record, bool purgeable);
 
-  std::size_t release(const Idle& idle, std::size_t wanted) override;
+  void vacate(Transfer& transfer) override;
+  [[nodiscard]] bool vacating_waits() const override { return traits_.destroy_waits; }
   void on_cold(const Idle& idle) override;
 
   HeapDriver& driver_;

@@ -28,8 +28,8 @@ constexpr std::size_t kRoomToMixSizes = 2;
 
 }  // namespace
 
-PagedStore::PagedStore(PageDriver& driver, Placement& placement)
-    : Store(placement), driver_(driver), traits_(driver.page_traits()), chunking_(driver) {}
+PagedStore::PagedStore(PageDriver& driver, const Parts& parts)
+    : Store(parts), driver_(driver), traits_(driver.page_traits()), chunking_(driver) {}
 
 PagedStore::~PagedStore() {
   for (const auto& [begin, reservation] : reservations_) {
@@ -37,52 +37,40 @@ PagedStore::~PagedStore() {
   }
 }
 
-bool PagedStore::owns(Address address) const {
-  auto next = reservations_.upper_bound(address);
-  if (next == reservations_.begin()) return false;
-  const auto& [begin, reservation] = *--next;
-  return Range{begin, reservation.size}.contains(address);
-}
-
-std::size_t PagedStore::unreleasable() {
-  if (traits_.max_chunk == 0) return 0;
-  std::size_t bytes = 0;
-  for (const Idle& idle : placement_.find_idle(SIZE_MAX)) {
-    bytes += idle.range.size - chunking_.inner(idle.range).size;
-  }
-  return bytes;
-}
-
 bool PagedStore::supply(Placement::Need need, const Room& room) {
   placement_.sweep();
   Site site = cheapest_site(need);
   if (site.first == kNoExtent) {
     // Moves leave whole reservations vacant, and under a cap the process needs their addresses.
-    if (room.may_unmap) tidy();
+    if (room.may_unmap) tidy(0);
     site = reserve_site(need);
   }
   if (site.first == kNoExtent) return false;
 
-  const std::size_t ceiling = reserved() + std::min(room.most, SIZE_MAX - reserved());
-  const auto attempt = [&](std::size_t growth) {
-    std::vector<Idle> donors;
-    if (room.may_unmap) donors = find_donors(excess(site.vacant, growth), site.pages);
-    std::size_t fresh = site.vacant;
-    for (const Idle& donor : donors) fresh = excess(fresh, donor.range.size);
-    return fresh <= excess(ceiling, reserved()) && fill(*need.arena, site, fresh, donors, ceiling);
-  };
+  const std::size_t ceiling = committed() + std::min(room.most, SIZE_MAX - committed());
   const std::size_t growth = growth_before_moving(room);
   // Small blocks pin chunks most, so theirs grow only once they fill a gibibyte.
   const bool large = need.arena->tier() >= Tier::kLarge;
   chunking_.choose_size(large ? room.free : std::min(room.free, 2 * placement_.shares().small));
   const std::size_t needed = site.vacant;
   site = grown_ahead(site, growth);
-  bool supplied = attempt(growth);
-  if (!supplied && growth > 0 && (site.vacant > needed || placement_.shares().cached > 0)) {
-    // The driver may have less room than it said. What was filled has changed the site.
-    site = cheapest_site(need);
-    supplied = site.first != kNoExtent && attempt(0);
+  const auto attempt_with = [&](std::size_t most_growth) {
+    if (site.first == kNoExtent) return Outcome::kRefused;
+    return attempt(*need.arena, site, room.may_unmap ? most_growth : SIZE_MAX, ceiling);
+  };
+  // What an attempt has filled changes the site, so each later one looks for it again.
+  Outcome outcome = attempt_with(growth);
+  if (outcome == Outcome::kRefused && growth > 0 &&
+      (site.vacant > needed || placement_.shares().cached > 0)) {
+    site = cheapest_site(need);  // The driver may have less room than it said.
+    outcome = attempt_with(0);
   }
+  if (outcome == Outcome::kStuck) {
+    site = cheapest_site(need);
+    if (site.first == kNoExtent) site = reserve_site(need);
+    outcome = attempt_with(SIZE_MAX);
+  }
+  const bool supplied = outcome == Outcome::kFilled;
   if (supplied) {
     peak_demand_ = std::max(peak_demand_, room.demand);
     if (moves_are_cheap() && room.most / kRoomToMixSizes < room.demand) too_tight_to_mix_ = true;
@@ -93,7 +81,7 @@ bool PagedStore::supply(Placement::Need need, const Room& room) {
 }
 
 // Not in `supply`: its block would then be looked for in another arena than was supplied.
-void PagedStore::on_placed(Address /*block*/) {
+void PagedStore::on_placed(Address /*block*/) noexcept {
   if (too_tight_to_mix_) placement_.separate_large();
 }
 
@@ -102,7 +90,7 @@ PagedStore::Site PagedStore::site_around(ExtentId vacant, std::size_t size) cons
   const ExtentId first = extents_[before].state == ExtentState::kFree ? before : vacant;
   const Range block{extents_[first].range.begin, size};
   Site site{.first = first, .pages = block.outer(traits_.page_size), .vacant = 0};
-  for (ExtentId id = first; extents_[id].state != ExtentState::kTaken; id = extents_[id].after) {
+  for (ExtentId id = first; extents_[id].available(); id = extents_[id].after) {
     const Extent& extent = extents_[id];
     if (extent.state == ExtentState::kVacant) site.vacant += extent.range.overlap(site.pages).size;
     if (extent.range.end() >= block.end()) return site;
@@ -133,6 +121,7 @@ PagedStore::Site PagedStore::reserve_site(Placement::Need need) {
   const std::size_t usual = usual_reservation(tier);
   // Allocate the records first: once the addresses are reserved, nothing may throw.
   extents_.make_room(1);
+  owned_.make_room(1);
   std::map<Address, Reservation> record = {{0, {}}};
 
   std::size_t size = std::max(least, usual);
@@ -144,6 +133,7 @@ PagedStore::Site PagedStore::reserve_site(Placement::Need need) {
   node.key() = begin;
   node.mapped() = {.size = size, .arena = need.arena, .kept = first && size <= usual};
   reservations_.insert(std::move(node));
+  owned_.add({begin, size});
   return site_around(need.arena->add({begin, size}, ExtentState::kVacant), need.size);
 }
 
@@ -167,6 +157,7 @@ void PagedStore::shrink_oversized(Arena& arena) {
     auto& [begin, reservation] = *std::prev(reservations_.upper_bound(vacant));
     const std::size_t size = std::max(least, vacant - begin + traits_.page_size);
     if (size >= reservation.size || !driver_.shrink({begin, reservation.size}, size)) continue;
+    owned_.shorten({begin, reservation.size}, size);
     reservation.size = size;
     arena.shorten(id, begin + size - vacant);
   }
@@ -181,6 +172,7 @@ void PagedStore::unreserve_vacant(Arena& arena) {
     return true;
   });
   for (const ExtentId id : whole) {
+    owned_.remove(extents_[id].range);
     driver_.unreserve(extents_[id].range);
     reservations_.erase(extents_[id].range.begin);
     arena.remove(id);
@@ -194,7 +186,7 @@ bool PagedStore::moves_are_cheap() const {
 std::size_t PagedStore::growth_before_moving(const Room& room) const {
   const std::size_t peak = std::max(peak_demand_, room.demand);
   const auto within = [&](double slack) {
-    return excess(peak + scale(peak, slack) + kSlackPages * traits_.page_size, reserved());
+    return excess(peak + scale(peak, slack) + kSlackPages * traits_.page_size, committed());
   };
   std::size_t growth = within(kLeastSlack);
   if (!moves_are_cheap()) {
@@ -229,66 +221,74 @@ std::vector<Idle> PagedStore::find_donors(std::size_t bytes, Range spared) {
   return found;
 }
 
-bool PagedStore::fill(Arena& arena, const Site& site, std::size_t fresh, std::span<Idle> donors,
-                      std::size_t ceiling) {
-  // Fresh pages go first. They are what the system may refuse, and then nothing has moved in vain.
-  // It also leaves the last step to the last donor, whose extent that step may merge away.
-  ExtentId at = site.first;
-  for (std::size_t left = site.vacant; left > 0;) {
-    extents_.make_room(3 * Arena::kMaxNewExtents);
-    if (extents_[at].state == ExtentState::kFree) at = extents_[at].after;
-    Range target = extents_[at].range.overlap(site.pages);
-    std::size_t filled = 0;
-    if (fresh > 0) {
-      target.size = std::min(target.size, fresh);
-      fresh -= target.size;
-    } else {
-      Idle& donor = donors.front();
-      filled = move_from(donor, target, fresh);
-      if (donor.range.empty()) donors = donors.subspan(1);
-    }
-    const Range rest = target.after(filled);
-    if (!rest.empty() && rest.size <= excess(ceiling, reserved()) &&
-        driver_.back_in_chunks(rest, chunking_.size())) {
-      grown_ += rest.size;
-      filled = target.size;
-    }
-    if (filled > 0) at = arena.convert(at, target.first(filled));
-    if (filled < target.size) return false;
-    left -= filled;
+PagedStore::Outcome PagedStore::attempt(Arena& arena, const Site& site, std::size_t growth,
+                                        std::size_t ceiling) {
+  const std::vector<Idle> donors = find_donors(excess(site.vacant, growth), site.pages);
+  std::size_t fresh = site.vacant;
+  for (const Idle& donor : donors) fresh = excess(fresh, donor.range.size);
+  if (fresh > excess(ceiling, committed())) return Outcome::kRefused;
+
+  Transfer transfer(extents_, totals_, fresh);
+  for (ExtentId id = site.first; id != kNoExtent; id = extents_[id].after) {
+    const Range pages = extents_[id].range.overlap(site.pages);
+    if (pages.empty()) break;
+    if (extents_[id].state == ExtentState::kVacant) transfer.add_target(arena, id, pages);
   }
-  return true;
+  for (const Idle& donor : donors) transfer.add_donor(donor);
+  return call_driver([&, chunk = chunking_.size()] { return fill(transfer, fresh, chunk); });
 }
 
-std::size_t PagedStore::move_from(Idle& donor, Range& target, std::size_t& shortfall) {
-  Range pages = chunking_.inner(donor.range.last(std::min(donor.range.size, target.size)));
+// Fresh pages go first. They are what the system may refuse, and then nothing has moved in vain.
+// Whatever a donor releases may be backed anew, since that does not grow the pool.
+PagedStore::Outcome PagedStore::fill(Transfer& transfer, std::size_t fresh,
+                                     std::size_t chunk) const {
+  std::span<Transfer::Piece> donors = transfer.donors;
+  bool donors_unused = false;
+  for (Transfer::Piece& target : transfer.targets) {
+    while (!target.left().empty()) {
+      if (const std::size_t allowed = fresh + transfer.released - transfer.grown; allowed > 0) {
+        const Range pages = target.left().first(std::min(target.left().size, allowed));
+        if (!driver_.back_in_chunks(pages, chunk)) return Outcome::kRefused;
+        transfer.grown += pages.size;
+        target.done += pages.size;
+        continue;
+      }
+      donors_unused = donors_unused || work_ends_within(kBriefWait);
+      if (donors.empty() || !donors_unused) return Outcome::kStuck;
+      const bool vacated = move(transfer, donors.front(), target);
+      if (!vacated || donors.front().left().empty()) donors = donors.subspan(1);
+    }
+  }
+  return Outcome::kFilled;
+}
+
+bool PagedStore::move(Transfer& transfer, Transfer::Piece& donor, Transfer::Piece& target) const {
+  const Range left = donor.left();
+  Range pages = chunking_.inner(left.first(std::min(left.size, target.left().size)));
   const bool fits = !pages.empty();
-  if (!fits) pages = chunking_.last(donor.range, target.size);
-  donor.range.size -= pages.size;
-  target.size = std::min(target.size, pages.size);
-  shortfall += pages.size - target.size;
-  const std::size_t moved = fits ? driver_.move(pages, target.begin) : 0;
-  moved_ += moved;
-  // What cannot move is released, so that backing the target instead does not grow the pool.
+  if (!fits) pages = driver_.chunk_at(left.begin);
+
+  const std::size_t moved = fits ? driver_.move(pages, target.left().begin) : 0;
+  transfer.moved += moved;
+  target.done += moved;
+  donor.done += moved;
   const std::size_t released = moved < pages.size ? driver_.release(pages.after(moved)) : 0;
-  released_ += released;
-  if (moved + released > 0) donor.arena->convert(donor.extent, pages.first(moved + released));
-  if (moved + released < pages.size) shortfall += std::exchange(donor.range.size, 0);
-  return moved;
+  transfer.released += released;
+  donor.done += released;
+  return moved + released == pages.size;
 }
 
-std::size_t PagedStore::release(const Idle& idle, std::size_t wanted) {
-  extents_.make_room(Arena::kMaxNewExtents);
-  const Range pages = chunking_.last(chunking_.inner(idle.range), wanted);
-  if (pages.empty()) return 0;
-  const std::size_t released = driver_.release(pages);
-  if (released > 0) idle.arena->convert(idle.extent, pages.first(released));
-  released_ += released;
-  peak_demand_ = std::min(peak_demand_, reserved());
-  return released;
+void PagedStore::vacate(Transfer& transfer) {
+  call_driver([&] {
+    for (Transfer::Piece& donor : transfer.donors) {
+      donor.done = driver_.release(donor.range);
+      transfer.released += donor.done;
+    }
+  });
 }
 
-void PagedStore::tidy() {
+void PagedStore::tidy(std::size_t released) {
+  if (released > 0) peak_demand_ = std::min(peak_demand_, reserved());
   for (const auto& arena : placement_.arenas()) {
     unreserve_vacant(*arena);
     shrink_oversized(*arena);

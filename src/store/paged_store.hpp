@@ -15,13 +15,11 @@ namespace lowtide {
 /// usable however it is scattered. Live bytes never move.
 class PagedStore final : public Store {
  public:
-  PagedStore(PageDriver& driver, Placement& placement);
+  PagedStore(PageDriver& driver, const Parts& parts);
   ~PagedStore() override;
 
-  [[nodiscard]] bool owns(Address address) const override;
-  [[nodiscard]] std::size_t unreleasable() override;
   bool supply(Placement::Need need, const Room& room) override;
-  void on_placed(Address block) override;
+  void on_placed(Address block) noexcept override;
   void before_fork() override;
   void after_fork(bool in_child) override;
 
@@ -31,6 +29,12 @@ class PagedStore final : public Store {
     ExtentId first = kNoExtent;
     Range pages;
     std::size_t vacant = SIZE_MAX;  ///< How much of `pages` has no memory yet.
+  };
+
+  enum class Outcome : std::uint8_t {
+    kFilled,
+    kRefused,  ///< There was too little room, or the driver gave no more memory.
+    kStuck,    ///< The donors could not be vacated.
   };
 
   struct Reservation {
@@ -53,15 +57,20 @@ class PagedStore final : public Store {
   [[nodiscard]] Site grown_ahead(const Site& site, std::size_t growth) const;
   /// About `bytes` of idle pages outside `spared`, from the backs of the largest extents.
   std::vector<Idle> find_donors(std::size_t bytes, Range spared);
-  bool fill(Arena& arena, const Site& site, std::size_t fresh, std::span<Idle> donors,
-            std::size_t ceiling);
-  /// Moves the donor's last pages to the front of `target`, which it cuts to what they cover.
-  /// Returns the bytes moved. A donor that cannot be vacated is dropped, adding to `shortfall`.
-  std::size_t move_from(Idle& donor, Range& target, std::size_t& shortfall);
+  /// Fills a site, growing by up to `growth` and moving idle pages for the rest. The store never
+  /// grows past `ceiling`.
+  Outcome attempt(Arena& arena, const Site& site, std::size_t growth, std::size_t ceiling);
+  /// Makes the driver calls for that, and touches nothing that the lock guards.
+  Outcome fill(Transfer& transfer, std::size_t fresh, std::size_t chunk) const;
+  /// Moves the donor's first pages to the front of what is left of the target. What it cannot move
+  /// it releases. Returns false if it can do neither.
+  bool move(Transfer& transfer, Transfer::Piece& donor, Transfer::Piece& target) const;
 
-  std::size_t release(const Idle& idle, std::size_t wanted) override;
-  [[nodiscard]] Range releasable(Range idle) const override { return chunking_.inner(idle); }
-  void tidy() override;
+  [[nodiscard]] Range releasable(Range idle, std::size_t wanted) const override {
+    return chunking_.last(chunking_.inner(idle), wanted);
+  }
+  void vacate(Transfer& transfer) override;
+  void tidy(std::size_t released) override;
 
   PageDriver& driver_;
   PageTraits traits_;

@@ -4,44 +4,116 @@
 
 namespace lowtide {
 
+Store::Store(const Parts& parts)
+    : placement_(parts.placement),
+      extents_(parts.placement.extents()),
+      owned_(parts.owned),
+      owner_(parts.owner),
+      blocking_(parts.backend.traits().blocking),
+      all_work_(parts.backend.all_work()) {
+  assert(blocking_ || all_work_ == nullptr);
+}
+
 Location Store::locate(Address /*block*/) const {
   throw InvalidArgument("this pool has no heaps: a block's address is its location");
 }
 
-void Store::age(Stamp now) {
-  now_ = now;
-  for (const Idle& idle : placement_.find_idle(SIZE_MAX)) {
+// cudaFree waits for the whole device, and correct programs rely on that: they order their streams
+// so that reuse is safe, and tell no allocator. Unmapping does not promise to wait, so we must.
+bool Store::work_ends_within(Duration wait) const {
+  if (all_work_ == nullptr) return true;
+  try {
+    const bool still_busy = all_work_->completed() < all_work_->submitted();
+    if (still_busy && wait <= kBriefWait) return false;
+    const Tick tick = all_work_->recording();
+    all_work_->commit();
+    return all_work_->wait(tick, wait);
+  } catch (const std::runtime_error&) {
+    return false;  // The next reading of the budget reports a lost device.
+  }
+}
+
+void Store::age(Time now) {
+  now_ = std::max<std::int64_t>(now_, now.time_since_epoch() / std::chrono::milliseconds(1));
+  for (const Idle& idle : placement_.find_idle(SIZE_MAX, uses_barriers())) {
     Extent& extent = extents_[idle.extent];
-    if (releasable(idle.arena->cold_part(extent)).empty()) {
+    if (releasable(idle.arena->cold_part(extent), SIZE_MAX).empty()) {
       extent.cold_units = kAllCold;
-      extent.cold_since = now;
-    } else {
+      extent.cold_since = static_cast<Stamp>(now_);
+    } else if (placement_.lane_of(idle.extent).open()) {
       on_cold(idle);
     }
   }
 }
 
-std::size_t Store::release_oldest(std::size_t wanted, Stamp min_age) {
-  const auto cold_part = [&](const Idle& idle) {
-    return idle.arena->cold_part(extents_[idle.extent]);
-  };
-  const auto age_of = [&](const Idle& idle) -> std::int64_t {
-    if (cold_part(idle).empty()) return -1;
-    return now_ - extents_[idle.extent].cold_since;  // Unsigned, so it survives the wrap.
-  };
-  std::vector<Idle> found = placement_.find_idle(SIZE_MAX);
-  if (min_age > 0) {
-    std::erase_if(found, [&](const Idle& idle) { return age_of(idle) < min_age; });
-    for (Idle& idle : found) idle.range = cold_part(idle);
-  }
-  std::ranges::stable_sort(found, std::greater{}, age_of);
+std::int64_t Store::age_of(const Idle& idle) const {
+  const Extent& extent = extents_[idle.extent];
+  if (idle.arena->cold_part(extent).empty()) return -1;
+  return static_cast<Stamp>(now_) - extent.cold_since;  // Unsigned, so it survives the wrap.
+}
 
+std::vector<Idle> Store::find_cold(std::int64_t min_age) {
+  std::vector<Idle> found = placement_.find_idle(SIZE_MAX, uses_barriers());
+  for (Idle& idle : found) idle.range = idle.arena->cold_part(extents_[idle.extent]);
+  std::erase_if(found, [&](const Idle& idle) {
+    return age_of(idle) < min_age || releasable(idle.range, SIZE_MAX).empty();
+  });
+  return found;
+}
+
+// A device that is always busy is never seen idle, and the fence of its lane moves with every free.
+// But cold memory was freed before it went cold, so it is safe once any barrier that was committed
+// after that has passed. One run of the collector commits a barrier, and a later one finds it done.
+std::size_t Store::release_cold(std::size_t wanted, Stamp min_age) {
+  std::vector<Idle> found = find_cold(min_age);
+  if (found.empty()) return 0;
+  if (!uses_barriers()) return release_oldest(std::move(found), wanted, kBriefWait);
+  advance_barriers();
+  if (!unused_before_) return 0;
+  found = find_cold(std::max<std::int64_t>(min_age, now_ - *unused_before_ + 1));
+  return release_oldest(std::move(found), wanted, std::nullopt);
+}
+
+void Store::advance_barriers() {
+  const auto passed = [&] {
+    if (barrier_ && all_work_->completed() >= barrier_->tick) {
+      unused_before_ = std::exchange(barrier_, std::nullopt)->aged_at;
+    }
+    return !barrier_;
+  };
+  // If an earlier tick is still open, the device is busy, and no new one would be committed.
+  if (!passed() || all_work_->completed() < all_work_->submitted()) return;
+  // Whichever thread commits this tick does so after now.
+  barrier_ = {all_work_->recording(), now_};
+  const Tick tick = barrier_->tick;
+  const bool committed =
+      call_driver([&] { return work_ends_within(kBriefWait) || all_work_->submitted() >= tick; });
+  if (!passed() && !committed && barrier_->tick == tick) barrier_.reset();
+}
+
+std::size_t Store::release(std::size_t wanted, Duration wait) {
+  return release_oldest(placement_.find_idle(SIZE_MAX), wanted, wait);
+}
+
+std::size_t Store::release_oldest(std::vector<Idle> found, std::size_t wanted,
+                                  std::optional<Duration> wait) {
+  std::ranges::stable_sort(found, std::greater{}, [&](const Idle& idle) { return age_of(idle); });
   std::size_t released = 0;
-  for (const Idle& idle : found) {
-    if (released >= wanted) break;
-    released += release(idle, wanted - released);
+  {
+    Transfer transfer(extents_, totals_, /*growth=*/0);
+    for (Idle& idle : found) {
+      if (wanted == 0) break;
+      idle.range = releasable(idle.range, wanted);
+      if (!idle.range.empty()) transfer.add_donor(idle);
+      wanted = excess(wanted, idle.range.size);
+    }
+    const auto unused = [&] {
+      return !wait || all_work_ == nullptr || call_driver([&] { return work_ends_within(*wait); });
+    };
+    if (!transfer.donors.empty() && unused()) vacate(transfer);
+    released = transfer.released;
   }
-  if (released > 0 || min_age == 0) tidy();
+  tidy(released);
   return released;
 }
 

@@ -1,5 +1,6 @@
 #include "trace/player.hpp"
 
+#include "pool/pool_core.hpp"
 #include "trace/decoder.hpp"
 
 namespace lowtide::trace {
@@ -36,7 +37,7 @@ Player::Player(const Trace& trace, std::uint32_t device, const Model& model, std
       capacity_(capacity),
       step_(step),
       device_(with_capacity(model.spec, capacity)),
-      pool_(device_.backend(), default_settings(), device_.clock()) {}
+      pool_(std::make_unique<PoolCore>(device_.backend(), default_settings(), device_.clock())) {}
 
 void Player::play(const std::function<void(double)>& progress) {
   for (Block& block : blocks_) {
@@ -75,7 +76,7 @@ void Player::apply(const TraceEvent& event) {
   }
 }
 
-Address Player::allocate(std::size_t size, Origin origin) {
+void* Player::allocate(std::size_t size, Origin origin) {
   const Request& request = request_for(origin);
   const bool plain = request.stream == nullptr && request.private_pool == PrivatePool::kNone;
   for (std::size_t raises = 0;; ++raises) {

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "backend/sim/device.hpp"
+#include "lowtide/pool.hpp"
 #include "lowtide/replay.hpp"
-#include "pool/pool_core.hpp"
 #include "trace/models.hpp"
 
 namespace lowtide::trace {
@@ -31,12 +31,12 @@ class Player {
 
  private:
   struct Block {
-    Address address = 0;
+    void* address = nullptr;
     bool from_start = false;
   };
 
   void apply(const TraceEvent& event);
-  Address allocate(std::size_t size, Origin origin);
+  void* allocate(std::size_t size, Origin origin);
   const Request& request_for(Origin origin);
 
   const Trace& trace_;
@@ -46,7 +46,7 @@ class Player {
   std::size_t step_;
   sim::Device device_;
   std::map<std::uint32_t, std::shared_ptr<Stream>> streams_;
-  PoolCore pool_;
+  Pool pool_;
   std::map<std::uint32_t, PrivatePool> private_pools_;
   std::map<std::pair<std::uint32_t, std::uint32_t>, Request> requests_;  // By stream and pool.
   std::vector<Block> blocks_;                                            // By slot.

@@ -26,16 +26,17 @@ class Recording::State {
 
   [[nodiscard]] bool inherited() const { return stamp_.inherited(); }
 
-  void add(PoolCore& pool) {
+  void add(Pool& added) {
+    PoolCore& pool = PoolCore::of(added);
     if (inherited()) return;
     const LockGuard guard(devices_lock_);
     if (std::ranges::count(devices_, &pool, &Device::pool) > 0) return;
     write([&](trace::Writer& writer) {
       devices_lock_.assert_held();
-      devices_.emplace_back(*this, pool, writer.device(pool.traits().name, true));
+      devices_.emplace_back(*this, pool, writer.device(pool.traits.name, true));
     });
     if (devices_.empty() || devices_.back().pool != &pool) return;
-    static_cast<void>(pool.usage());  // So that the trace starts with the device's bounds.
+    static_cast<void>(added.usage());  // So that the trace starts with the device's bounds.
     pool.add_tracer(devices_.back());
   }
 
@@ -176,7 +177,7 @@ Recording::~Recording() {
   if (state_->inherited()) std::ignore = state_.release();
 }
 
-void Recording::add(Pool& pool) { state_->add(PoolCore::of(pool)); }
+void Recording::add(Pool& pool) { state_->add(pool); }
 
 std::uint64_t Recording::begin_stage(std::string_view name) noexcept {
   std::uint64_t stage = 0;

@@ -82,7 +82,7 @@ struct CudaTarget : Target {
     return std::make_shared<cuda::EventStream>(context, nullptr);
   }
 
-  cuda::Context context{0};
+  cuda::Context context{cuda::Driver::load(), 0};
 };
 
 struct PinnedTarget : CudaTarget<false> {
@@ -144,7 +144,7 @@ TEST_P(Conformance, BlocksAreAlignedApartAndCounted) {
     const std::size_t alignment = std::size_t{1} << (index % 17);
     Buffer block(pool, size, {.alignment = alignment});
     const Address address = to_address(block.data());
-    EXPECT_EQ(address % std::max(alignment, PoolCore::of(pool).traits().alignment), 0U);
+    EXPECT_EQ(address % std::max(alignment, PoolCore::of(pool).traits.alignment), 0U);
     EXPECT_EQ(pool.block_size(block.data()), size);
     blocks.emplace(address, std::move(block));
     requested += size;

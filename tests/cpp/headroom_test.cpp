@@ -5,6 +5,7 @@
 #include <atomic>
 #include <thread>
 
+#include "pool/maintenance.hpp"
 #include "support/process.hpp"
 #include "support/sim_pool.hpp"
 #include "support/test_pool.hpp"
@@ -296,7 +297,7 @@ TEST_F(Watched, TheBackgroundThreadOffersTheCacheOfAnIdleJob) {
 TEST_F(Watched, CacheThatCouldNeverBeWrittenIsReleasedRatherThanExaminedAtEachLook) {
   ceiling = kGiB;
   Buffer(pool, 8 * kGiB, {.zeroed = true}).reset();
-  PoolCore::of(pool).tend();
+  maintain(PoolCore::of(pool));
   EXPECT_LE(pool.stats().reserved.current, kGiB);
 }
 
@@ -304,7 +305,7 @@ TEST_F(Watched, LooksComeSoonerAsRoomShrinks) {
   const Buffer block(pool, kMiB);
   const auto interval_with = [&](std::size_t bytes) {
     room = bytes;
-    return PoolCore::of(pool).tend();
+    return maintain(PoolCore::of(pool));
   };
   EXPECT_GT(interval_with(64 * kGiB), 500ms);
   EXPECT_LT(interval_with(2 * kGiB), 125ms) << "one thread could fill that";

@@ -14,33 +14,35 @@ constexpr std::size_t kPinnedGranule = 64 * kKiB;
 /// CU_MEMHOSTALLOC_PORTABLE: locked for every context.
 constexpr unsigned kPortable = 1;
 
-std::optional<Heap> heap_from(Result result, const char* call, Range range,
-                              OwnedRanges& owned_ranges) {
+std::optional<Heap> heap_from(const Driver& api, Result result, const char* call, Range range) {
   if (result == Result::kOutOfMemory) return std::nullopt;
-  check(result, call);
-  owned_ranges.add(range);
+  api.check(result, call);
   return Heap{.handle = range.begin, .size = range.size, .address = range.begin};
 }
 
 }  // namespace
 
 CudaBackend::CudaBackend(const Context& context, bool virtual_memory)
-    : context_(context), integrated_(context.has(Attribute::kIntegrated)) {
-  if (virtual_memory) pages_ = CudaPages::open(context, budget().capacity, owned_ranges_);
+    : context_(context),
+      integrated_(context.has(Attribute::kIntegrated)),
+      all_work_(context, nullptr) {
+  all_work_.mark_transient();
+  if (virtual_memory) pages_ = CudaPages::open(context, budget().capacity);
 }
 
 DeviceTraits CudaBackend::traits() const {
   return {.name = concat(kKind, ':', context_.ordinal()),
           .alignment = kAlignment,
           .streams = Streams::kOrdered,
-          .budget_lifetime = kBudgetLifetime};
+          .budget_lifetime = kBudgetLifetime,
+          .blocking = true};
 }
 
 Budget CudaBackend::budget() {
   const ContextGuard in_context(context_);
   std::size_t available = 0;
   std::size_t capacity = 0;
-  check(driver().cuMemGetInfo_v2(&available, &capacity), "cuMemGetInfo");
+  api_.check(api_.cuMemGetInfo_v2(&available, &capacity), "cuMemGetInfo");
   // A GPU that shares the host's RAM counts the file cache as use, though it can have that memory.
   return {.capacity = capacity,
           .used = excess(capacity, available),
@@ -59,8 +61,8 @@ void CudaBackend::open_to(const Context& peer) {
   }
   if (pages_) pages_->grant_to(peer.ordinal());
   const RelaxedCaptureGuard in_context(peer);
-  const Result result = driver().cuCtxEnablePeerAccess(context_.handle(), 0);
-  if (result != Result::kPeerAccessAlreadyEnabled) check(result, "cuCtxEnablePeerAccess");
+  const Result result = api_.cuCtxEnablePeerAccess(context_.handle(), 0);
+  if (result != Result::kPeerAccessAlreadyEnabled) api_.check(result, "cuCtxEnablePeerAccess");
 }
 
 HeapTraits CudaBackend::heap_traits() const {
@@ -71,15 +73,14 @@ std::optional<Heap> CudaBackend::create(std::size_t size) {
   const RelaxedCaptureGuard in_context(context_);
   ++heap_calls_;
   Address address = 0;
-  const Result result = driver().cuMemAlloc_v2(&address, size);
-  return heap_from(result, "cuMemAlloc", {address, size}, owned_ranges_);
+  const Result result = api_.cuMemAlloc_v2(&address, size);
+  return heap_from(api_, result, "cuMemAlloc", {address, size});
 }
 
 void CudaBackend::destroy(const Heap& heap) noexcept {
   const RelaxedCaptureGuard in_context(context_);
   ++heap_calls_;
-  owned_ranges_.remove({heap.address, heap.size});
-  driver().cuMemFree_v2(heap.address);
+  api_.cuMemFree_v2(heap.address);
 }
 
 DeviceTraits PinnedBackend::traits() const {
@@ -88,7 +89,8 @@ DeviceTraits PinnedBackend::traits() const {
           .alignment = kAlignment,
           .streams = Streams::kOrdered,
           .budget_lifetime = host.budget_lifetime,
-          .budget_key = host.budget_key};
+          .budget_key = host.budget_key,
+          .blocking = true};
 }
 
 HeapTraits PinnedBackend::heap_traits() const {
@@ -99,15 +101,14 @@ std::optional<Heap> PinnedBackend::create(std::size_t size) {
   const RelaxedCaptureGuard in_context(context_);
   ++calls_;
   Address address = 0;
-  const Result result = driver().cuMemHostAlloc(&address, size, kPortable);
-  return heap_from(result, "cuMemHostAlloc", {address, size}, owned_ranges_);
+  const Result result = api_.cuMemHostAlloc(&address, size, kPortable);
+  return heap_from(api_, result, "cuMemHostAlloc", {address, size});
 }
 
 void PinnedBackend::destroy(const Heap& heap) noexcept {
   const RelaxedCaptureGuard in_context(context_);
   ++calls_;
-  owned_ranges_.remove({heap.address, heap.size});
-  driver().cuMemFreeHost(heap.address);
+  api_.cuMemFreeHost(heap.address);
 }
 
 }  // namespace lowtide::cuda

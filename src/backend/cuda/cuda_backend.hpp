@@ -4,6 +4,7 @@
 
 #include "backend/backend.hpp"
 #include "backend/cuda/cuda_pages.hpp"
+#include "backend/cuda/event_stream.hpp"
 
 namespace lowtide::cuda {
 
@@ -21,12 +22,7 @@ class CudaBackend final : public Backend, private HeapDriver {
   CudaPages* pages() override { return pages_.get(); }
   HeapDriver* heaps() override { return this; }
   [[nodiscard]] std::uint64_t system_calls() const override;
-
-  void set_patient(bool patient) override {
-    if (pages_) pages_->set_patient(patient);
-  }
-
-  [[nodiscard]] const OwnedRanges& owned_ranges() const { return owned_ranges_; }
+  Stream* all_work() override { return &all_work_; }
 
   /// Lets the work of `peer` use this memory. Needs no pool's lock. Throws InvalidArgument or
   /// Error.
@@ -38,10 +34,11 @@ class CudaBackend final : public Backend, private HeapDriver {
   void destroy(const Heap& heap) noexcept override;
 
   const Context context_;
+  const Driver& api_ = context_.api();
   bool integrated_;
-  OwnedRanges owned_ranges_;
+  EventStream all_work_;
   std::unique_ptr<CudaPages> pages_;
-  std::uint64_t heap_calls_ = 0;
+  std::atomic<std::uint64_t> heap_calls_ = 0;
 };
 
 /// Page-locked host memory that every device can use.
@@ -56,17 +53,15 @@ class PinnedBackend final : public Backend, private HeapDriver {
   HeapDriver* heaps() override { return this; }
   [[nodiscard]] std::uint64_t system_calls() const override { return calls_; }
 
-  [[nodiscard]] const OwnedRanges& owned_ranges() const { return owned_ranges_; }
-
  private:
   [[nodiscard]] HeapTraits heap_traits() const override;
   std::optional<Heap> create(std::size_t size) override;
   void destroy(const Heap& heap) noexcept override;
 
   const Context context_;
+  const Driver& api_ = context_.api();
   std::unique_ptr<Backend> host_;
-  OwnedRanges owned_ranges_;
-  std::uint64_t calls_ = 0;
+  std::atomic<std::uint64_t> calls_ = 0;
 };
 
 }  // namespace lowtide::cuda

@@ -2,13 +2,13 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
+#include <shared_mutex>
 #include <span>
 #include <vector>
 
 #include "backend/backend.hpp"
-#include "backend/cuda/event_stream.hpp"
-#include "backend/cuda/owned_ranges.hpp"
+#include "backend/cuda/driver.hpp"
+#include "base/lock.hpp"
 
 namespace lowtide::cuda {
 
@@ -18,12 +18,11 @@ struct Chunk {
   std::size_t size;
 };
 
-/// A device's virtual memory.
+/// A device's virtual memory. Thread-safe, if no two threads work on the same pages.
 class CudaPages final : public PageDriver {
  public:
   /// Null if the device has none.
-  static std::unique_ptr<CudaPages> open(const Context& context, std::size_t capacity,
-                                         OwnedRanges& owned_ranges);
+  static std::unique_ptr<CudaPages> open(const Context& context, std::size_t capacity);
 
   [[nodiscard]] PageTraits page_traits() const override { return traits_; }
   Address reserve(std::size_t size) override;
@@ -34,7 +33,6 @@ class CudaPages final : public PageDriver {
   std::size_t release(Range pages) override;
   std::size_t move(Range pages, Address to) override;
 
-  void set_patient(bool patient) { patient_ = patient; }
   [[nodiscard]] std::uint64_t calls() const { return calls_; }
 
   // These need no pool's lock, and throw Error.
@@ -47,30 +45,33 @@ class CudaPages final : public PageDriver {
   [[nodiscard]] int export_chunk(Address address) const;
 
  private:
-  CudaPages(const Context& context, const ChunkProperties& properties, const PageTraits& traits,
-            OwnedRanges& owned_ranges);
+  CudaPages(const Context& context, const ChunkProperties& properties, const PageTraits& traits)
+      : context_(context), properties_(properties), traits_(traits), grants_{{properties.place}} {}
 
   /// Counts a call, and says why the first one failed for any cause but a full card.
   bool succeeded(Result result, const char* call);
   /// Maps all of the chunks side by side and opens them to work, or none.
   bool map(Address at, std::span<const Chunk> chunks);
   void unmap(Address at, std::span<const Chunk> chunks);
+  /// The first chunk that starts at or after `address`, or an empty one past all addresses.
+  [[nodiscard]] std::pair<Address, Chunk> chunk_from(Address address) const;
   [[nodiscard]] std::vector<Chunk> chunks_in(Range pages) const;
   std::size_t destroy(Range pages);
-  bool quiesce();
 
   const Context context_;
+  const Driver& api_ = context_.api();
   ChunkProperties properties_;
   PageTraits traits_;
-  OwnedRanges& owned_ranges_;
-  EventStream all_work_;
-  bool patient_ = false;
-  std::uint64_t calls_ = 0;
-  bool explained_ = false;
+  std::atomic<std::uint64_t> calls_ = 0;
+  std::atomic<bool> explained_ = false;
 
-  mutable std::mutex mutex_;  // For these two. The pool's lock will do for reading the chunks.
-  std::map<Address, Chunk> chunks_;
+  /// Shared by the calls that map or unmap, and held alone by those that need every chunk to stay
+  /// as it is. It is taken with no other lock held, so it needs no rank.
+  mutable std::shared_mutex mapping_;
   std::vector<Grant> grants_;
+
+  mutable Lock chunks_lock_{Rank::kLeaf};  // Never held during a driver call.
+  std::map<Address, Chunk> chunks_ GUARDED_BY(chunks_lock_);
 };
 
 }  // namespace lowtide::cuda

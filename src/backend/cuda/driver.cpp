@@ -2,18 +2,12 @@
 
 #include <dlfcn.h>
 
+#include "base/lock.hpp"
 #include "base/text.hpp"
 #include "lowtide/error.hpp"
 
 namespace lowtide::cuda {
 namespace {
-
-std::string describe(const Driver& api, std::string_view call, Result result) {
-  const char* name = nullptr;
-  api.cuGetErrorName(result, &name);
-  return concat(call, " failed with ", name != nullptr ? name : "an unknown error", " (",
-                static_cast<int>(result), ")");
-}
 
 Driver open_driver() {
   void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
@@ -36,76 +30,80 @@ Driver open_driver() {
 
   const Result result = api.cuInit(0);
   if (result == Result::kNoDevice || result == Result::kStubLibrary) {
-    throw Absent(concat("there is no CUDA device: ", describe(api, "cuInit", result)));
+    throw Absent(concat("there is no CUDA device: ", api.describe("cuInit", result)));
   }
-  if (result != Result::kSuccess) throw Error(describe(api, "cuInit", result));
+  api.check(result, "cuInit");
   return api;
 }
 
-int device_at(int ordinal) {
-  if (const int count = device_count(); ordinal < 0 || ordinal >= count) {
+int device_at(const Driver& api, int ordinal) {
+  if (const int count = api.device_count(); ordinal < 0 || ordinal >= count) {
     throw InvalidArgument(
         concat("there is no device cuda:", ordinal, "; this process sees ", count));
   }
   int device = 0;
-  check(driver().cuDeviceGet(&device, ordinal), "cuDeviceGet");
+  api.check(api.cuDeviceGet(&device, ordinal), "cuDeviceGet");
   return device;
 }
 
 }  // namespace
 
-const Driver& driver() {
+const Driver& Driver::load() {
   static const Driver kDriver = open_driver();
   return kDriver;
 }
 
-std::string describe(std::string_view call, Result result) {
-  return describe(driver(), call, result);
+std::string Driver::describe(std::string_view call, Result result) const {
+  const char* name = nullptr;
+  cuGetErrorName(result, &name);
+  return concat(call, " failed with ", name != nullptr ? name : "an unknown error", " (",
+                static_cast<int>(result), ")");
 }
 
-void check(Result result, std::string_view call) {
+void Driver::check(Result result, std::string_view call) const {
   if (result != Result::kSuccess) throw Error(describe(call, result));
 }
 
-int device_count() {
+int Driver::device_count() const {
   int count = 0;
-  check(driver().cuDeviceGetCount(&count), "cuDeviceGetCount");
+  check(cuDeviceGetCount(&count), "cuDeviceGetCount");
   return count;
 }
 
-Context::Context(int ordinal) : ordinal_(ordinal), device_(device_at(ordinal)) {
-  check(driver().cuDevicePrimaryCtxRetain(&handle_, device_), "cuDevicePrimaryCtxRetain");
+Context::Context(const Driver& api, int ordinal)
+    : api_(api), ordinal_(ordinal), device_(device_at(api, ordinal)) {
+  api.check(api.cuDevicePrimaryCtxRetain(&handle_, device_), "cuDevicePrimaryCtxRetain");
 }
 
-Context Context::any() {
-  for (int ordinal = 0, count = device_count(); ordinal < count; ++ordinal) {
+Context Context::any(const Driver& api) {
+  for (int ordinal = 0, count = api.device_count(); ordinal < count; ++ordinal) {
     unsigned flags = 0;
     int active = 0;
-    driver().cuDevicePrimaryCtxGetState(device_at(ordinal), &flags, &active);
-    if (active != 0) return Context(ordinal);
+    api.cuDevicePrimaryCtxGetState(device_at(api, ordinal), &flags, &active);
+    if (active != 0) return {api, ordinal};
   }
-  return Context(0);
+  return {api, 0};
 }
 
 // A driver that is too old for an attribute refuses it.
 bool Context::has(Attribute attribute) const {
   int value = 0;
-  return driver().cuDeviceGetAttribute(&value, attribute, device_) == Result::kSuccess &&
-         value != 0;
+  return api_.cuDeviceGetAttribute(&value, attribute, device_) == Result::kSuccess && value != 0;
 }
 
 bool Context::can_reach(const Context& peer) const {
   int can = 0;
-  check(driver().cuDeviceCanAccessPeer(&can, device_, peer.device_), "cuDeviceCanAccessPeer");
+  api_.check(api_.cuDeviceCanAccessPeer(&can, device_, peer.device_), "cuDeviceCanAccessPeer");
   return can != 0;
 }
 
-Result Context::synchronize() const {
+void Context::synchronize() const {
+  assert_may_block();
   const RelaxedCaptureGuard in_context(*this);
-  return driver().cuCtxSynchronize();
+  api_.check(api_.cuCtxSynchronize(), "cuCtxSynchronize");
 }
 
-ContextGuard::ContextGuard(const Context& context) {
+ContextGuard::ContextGuard(const Context& context) : api_(context.api()) {
   ContextHandle current = nullptr;
   api_.cuCtxGetCurrent(&current);
   pushed_ =

@@ -110,6 +110,15 @@ struct Driver {
 #undef LOWTIDE_DECLARE
 
   bool has_virtual_memory = true;
+
+  /// Opens and initialises the system's driver on first use. Throws Error.
+  static const Driver& load();
+
+  /// "cuMemMap failed with CUDA_ERROR_INVALID_VALUE (1)".
+  [[nodiscard]] std::string describe(std::string_view call, Result result) const;
+  /// Throws Error unless `call` succeeded.
+  void check(Result result, std::string_view call) const;
+  [[nodiscard]] int device_count() const;
 };
 
 class Error : public std::runtime_error {
@@ -123,35 +132,27 @@ class Absent : public Error {
   using Error::Error;
 };
 
-/// Opens and initialises the driver on first use. Throws Error.
-const Driver& driver();
-
-/// "cuMemMap failed with CUDA_ERROR_INVALID_VALUE (1)".
-std::string describe(std::string_view call, Result result);
-/// Throws Error unless `call` succeeded.
-void check(Result result, std::string_view call);
-
-int device_count();
-
 /// A device's primary context, which is the runtime's too. It is kept for the life of the process,
 /// as blocks may be.
 class Context {
  public:
   /// Creates the context if need be. Throws InvalidArgument or Error.
-  explicit Context(int ordinal);
+  Context(const Driver& api, int ordinal);
 
   /// A context that exists, for work that any would do. Only if there is none does it create one.
-  static Context any();
+  static Context any(const Driver& api);
 
+  [[nodiscard]] const Driver& api() const { return api_; }
   [[nodiscard]] int ordinal() const { return ordinal_; }
   [[nodiscard]] ContextHandle handle() const { return handle_; }
   [[nodiscard]] bool has(Attribute attribute) const;
   [[nodiscard]] bool can_reach(const Context& peer) const;
 
-  /// Waits for the work of all of its streams.
-  [[nodiscard]] Result synchronize() const;
+  /// Waits for the work of all of its streams. Throws Error.
+  void synchronize() const;
 
  private:
+  const Driver& api_;
   int ordinal_;
   int device_ = 0;
   ContextHandle handle_ = nullptr;
@@ -167,7 +168,7 @@ class ContextGuard {
   ContextGuard& operator=(const ContextGuard&) = delete;
 
  private:
-  const Driver& api_ = driver();
+  const Driver& api_;
   bool pushed_ = false;
 };
 
@@ -175,7 +176,9 @@ class ContextGuard {
 /// unrelated to it they are.
 class RelaxedCaptureGuard {
  public:
-  explicit RelaxedCaptureGuard(const Context& context) : in_context_(context) { exchange_mode(); }
+  explicit RelaxedCaptureGuard(const Context& context) : api_(context.api()), in_context_(context) {
+    exchange_mode();
+  }
   ~RelaxedCaptureGuard() { exchange_mode(); }
 
   RelaxedCaptureGuard(const RelaxedCaptureGuard&) = delete;
@@ -184,7 +187,7 @@ class RelaxedCaptureGuard {
  private:
   void exchange_mode() { api_.cuThreadExchangeStreamCaptureMode(&mode_); }
 
-  const Driver& api_ = driver();
+  const Driver& api_;
   ContextGuard in_context_;
   int mode_ = 2;  // CU_STREAM_CAPTURE_MODE_RELAXED.
 };

@@ -20,12 +20,14 @@ constexpr auto kLongestNap = 200us;
 EventStream::~EventStream() {
   if (marks_.empty()) return;
   const ContextGuard in_context(context_);
-  for (const Mark& mark : marks_) driver().cuEventDestroy_v2(mark.event);
+  for (const Mark& mark : marks_) {
+    if (mark.event != nullptr) api_.cuEventDestroy_v2(mark.event);
+  }
 }
 
 void EventStream::mark_transient() {
   if (transient_) return;
-  const std::scoped_lock guard(mutex_);  // A commit may be using the handle.
+  const LockGuard guard(lock_);  // A commit may be using the handle.
   transient_ = true;
 }
 
@@ -34,36 +36,51 @@ Tick EventStream::completed() const noexcept {
   return completed_;
 }
 
+// A pool's lock may be held, and a commit can block in the driver: so this never waits for one.
 bool EventStream::poll() const noexcept {
-  if (completed_ >= submitted_) return true;
-  const std::scoped_lock guard(mutex_);
+  if (completed_ >= submitted_ || !lock_.try_lock()) return true;
   const RelaxedCaptureGuard in_context(context_);
+  Result result = Result::kSuccess;
   for (; first_open_ < marks_.size(); ++first_open_) {
-    const Result result = driver().cuEventQuery(marks_[first_open_].event);
-    if (result != Result::kSuccess) return result == Result::kNotReady;
+    result = api_.cuEventQuery(marks_[first_open_].event);
+    if (result != Result::kSuccess) break;
     completed_ = std::max(completed_.load(), marks_[first_open_].tick);
   }
-  return true;
+  lock_.unlock();
+  return result == Result::kSuccess || result == Result::kNotReady;
 }
 
 void EventStream::commit() {
   const RelaxedCaptureGuard in_context(context_);
-  std::unique_lock guard(mutex_);
-  // First, so that a block freed from here on waits for a later tick than this event's.
-  const Tick tick = recording_++;
-  if (transient_ && driver().cuCtxRecordEvent == nullptr) {
-    guard.unlock();
-    check(driver().cuCtxSynchronize(), "cuCtxSynchronize");
-    guard.lock();
-    submitted_ = std::max(submitted_.load(), tick);
-    completed_ = std::max(completed_.load(), tick);
-    return;
+  Tick tick = 0;
+  {
+    const LockGuard guard(lock_);
+    // First, so that a block freed from here on waits for a later tick than this event's.
+    tick = recording_++;
+    if (!transient_ || api_.cuCtxRecordEvent != nullptr) {
+      add_mark(tick);
+      return;
+    }
   }
+  synchronize(tick);
+}
+
+void EventStream::synchronize(Tick tick) {
+  context_.synchronize();
+  const LockGuard guard(lock_);
+  submitted_ = std::max(submitted_.load(), tick);
+  completed_ = std::max(completed_.load(), tick);
+}
+
+void EventStream::add_mark(Tick tick) {
   if (first_open_ == 0) {
-    EventHandle event = nullptr;
-    check(driver().cuEventCreate(&event, kEventWithoutTiming), "cuEventCreate");
-    marks_.push_front({0, event});
+    marks_.emplace_front();
     ++first_open_;
+  }
+  if (EventHandle& event = marks_.front().event; event == nullptr) {
+    EventHandle created = nullptr;
+    api_.check(api_.cuEventCreate(&created, kEventWithoutTiming), "cuEventCreate");
+    event = created;
   }
   record(marks_.front().event);
   marks_.push_back({tick, marks_.front().event});
@@ -74,23 +91,27 @@ void EventStream::commit() {
 
 void EventStream::record(EventHandle event) {
   if (transient_) {
-    check(driver().cuCtxRecordEvent(context_.handle(), event), "cuCtxRecordEvent");
+    api_.check(api_.cuCtxRecordEvent(context_.handle(), event), "cuCtxRecordEvent");
     return;
   }
   // Querying a captured event would break the capture, which another thread may begin meanwhile.
   require_no_capture();
-  check(driver().cuEventRecord(event, handle_), "cuEventRecord");
+  api_.check(api_.cuEventRecord(event, handle_), "cuEventRecord");
   require_no_capture();
 }
 
 void EventStream::require_no_capture() const {
   int status = 0;
-  check(driver().cuStreamIsCapturing(handle_, &status), "cuStreamIsCapturing");
+  api_.check(api_.cuStreamIsCapturing(handle_, &status), "cuStreamIsCapturing");
   if (status == 0) return;
   throw Error("a stream is being captured with no call of lowtide_cuda_begin_capture");
 }
 
 bool EventStream::wait(Tick tick, std::chrono::nanoseconds timeout) {
+  assert_may_block();
+  if (timeout == std::chrono::nanoseconds::max() && transient_ && poll() && completed_ < tick) {
+    synchronize(tick);
+  }
   const auto start = std::chrono::steady_clock::now();
   for (auto nap = kShortestNap; poll() && completed_ < tick; nap = std::min(2 * nap, kLongestNap)) {
     if (std::chrono::steady_clock::now() - start >= timeout) break;

@@ -2,9 +2,9 @@
 
 #include <atomic>
 #include <deque>
-#include <mutex>
 
 #include "backend/cuda/driver.hpp"
+#include "base/lock.hpp"
 #include "lowtide/stream.hpp"
 
 namespace lowtide::cuda {
@@ -28,30 +28,35 @@ class EventStream final : public Stream {
 
   /// Throws Error, as it does if the stream is being captured.
   void commit() override;
+  /// With no timeout, a transient stream leaves the wait to the driver, and may throw Error.
   bool wait(Tick tick, std::chrono::nanoseconds timeout) override;
 
  private:
   struct Mark {
-    Tick tick;
-    EventHandle event;
+    Tick tick = 0;
+    EventHandle event = nullptr;
   };
 
-  void record(EventHandle event);
+  void add_mark(Tick tick) REQUIRES(lock_);
+  /// Ends a tick by waiting for the whole device.
+  void synchronize(Tick tick);
+  void record(EventHandle event) REQUIRES(lock_);
   void require_no_capture() const;
   /// Returns false if the device is lost.
   bool poll() const noexcept;
 
   const Context context_;
+  const Driver& api_ = context_.api();
   StreamHandle handle_;
   std::atomic<Tick> recording_ = 1;
   std::atomic<Tick> submitted_ = 0;
   std::atomic<bool> transient_ = false;
 
-  mutable std::mutex mutex_;
+  mutable Lock lock_{Rank::kDriver};
   mutable std::atomic<Tick> completed_ = 0;
   /// Those before `first_open_` have completed, and their events are spare.
-  mutable std::deque<Mark> marks_;
-  mutable std::size_t first_open_ = 0;
+  mutable std::deque<Mark> marks_ GUARDED_BY(lock_);
+  mutable std::size_t first_open_ GUARDED_BY(lock_) = 0;
 };
 
 }  // namespace lowtide::cuda

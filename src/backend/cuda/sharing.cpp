@@ -20,10 +20,10 @@
 namespace lowtide::cuda {
 namespace {
 
-/// The lender serves one borrower at a time, so it does not wait long for any.
-constexpr timeval kLenderTimeout{.tv_sec = 5};
-/// A lender's pool may be locked while its device finishes long work.
-constexpr timeval kBorrowerTimeout{.tv_sec = 600};
+/// The exporter serves one importer at a time, so it does not wait long for any.
+constexpr timeval kExporterTimeout{.tv_sec = 5};
+/// An export may wait for a driver call that a busy device holds up.
+constexpr timeval kImporterTimeout{.tv_sec = 600};
 
 /// The answer to a ticket: one for a heap or a refusal, or one with a descriptor for each chunk.
 struct Reply {
@@ -133,39 +133,40 @@ int receive_message(int socket, Message& message) {
   return descriptor.release();
 }
 
-void lend(int connection, const Loan& loan) {
-  Reply reply{.offset = loan.block.begin - loan.heap, .size = loan.block.size};
-  if (loan.heap != 0) {
-    const RelaxedCaptureGuard in_context(loan.context);
-    check(driver().cuIpcGetMemHandle(&reply.heap, loan.heap), "cuIpcGetMemHandle");
+void send_export(int connection, const Export& exported) {
+  Reply reply{.offset = exported.block.begin - exported.heap, .size = exported.block.size};
+  if (exported.heap != 0) {
+    const RelaxedCaptureGuard in_context(exported.context);
+    const Driver& api = exported.context.api();
+    api.check(api.cuIpcGetMemHandle(&reply.heap, exported.heap), "cuIpcGetMemHandle");
     send_message(connection, reply);
   }
-  for (const Range chunk : loan.chunks) {
-    reply.offset = loan.block.begin - loan.chunks.front().begin;
-    reply.span = loan.chunks.back().end() - loan.chunks.front().begin;
+  for (const Range chunk : exported.chunks) {
+    reply.offset = exported.block.begin - exported.chunks.front().begin;
+    reply.span = exported.chunks.back().end() - exported.chunks.front().begin;
     reply.chunk = chunk.size;
-    send_message(connection, reply, Descriptor(loan.pages->export_chunk(chunk.begin)).get());
+    send_message(connection, reply, Descriptor(exported.pages->export_chunk(chunk.begin)).get());
   }
 }
 
 }  // namespace
 
-const Lender& Lender::start(std::function<Loan(Address)> find) {
-  std::unique_ptr<Lender> lender(new Lender);
+const Exporter& Exporter::start(std::function<Export(Address)> find) {
+  std::unique_ptr<Exporter> exporter(new Exporter);
   std::random_device source;
   const auto random = [&] { return std::uniform_int_distribution<std::uint64_t>()(source); };
-  lender->find_ = std::move(find);
-  lender->own_ = {random(), {random(), random()}};
+  exporter->find_ = std::move(find);
+  exporter->own_ = {random(), {random(), random()}};
 
   Descriptor listener(new_socket());
-  at_name(lender->own_.socket, "cannot name a socket", listener.get(), ::bind);
+  at_name(exporter->own_.socket, "cannot name a socket", listener.get(), ::bind);
   retried("cannot listen on a socket", [&] { return listen(listener.get(), SOMAXCONN); });
-  std::thread(&Lender::serve_forever, lender.get(), listener.get()).detach();
+  std::thread(&Exporter::serve_forever, exporter.get(), listener.get()).detach();
   listening_socket = listener.release();
-  return *lender.release();
+  return *exporter.release();
 }
 
-void Lender::serve_forever(int listener) const {
+void Exporter::serve_forever(int listener) const {
   sigset_t all;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, nullptr);
@@ -174,20 +175,20 @@ void Lender::serve_forever(int listener) const {
     try {
       if (connection.get() >= 0) serve(connection.get());
     } catch (const std::exception&) {
-      continue;  // The borrower has gone, or was none.
+      continue;  // The importer has gone, or was none.
     }
     // The process may be out of descriptors for a while.
     if (connection.get() < 0) std::this_thread::sleep_for(std::chrono::milliseconds(100));
   }
 }
 
-void Lender::serve(int connection) const {
-  set_timeout(connection, kLenderTimeout);
+void Exporter::serve(int connection) const {
+  set_timeout(connection, kExporterTimeout);
   Ticket ticket{};
   const Descriptor unwanted(receive_message(connection, ticket));
   try {
     if (ticket.secret != own_.secret) throw Error("the ticket is damaged");
-    lend(connection, find_(ticket.block));
+    send_export(connection, find_(ticket.block));
   } catch (const std::exception& error) {
     Reply reply;
     std::snprintf(reply.refusal.data(), reply.refusal.size(), "%s", error.what());
@@ -197,33 +198,33 @@ void Lender::serve(int connection) const {
 
 // It delegates, so that the destructor undoes an import that fails halfway.
 Import::Import(const Context& context, const Ticket& ticket) : Import(context) {
-  const Descriptor lender(new_socket());
-  set_timeout(lender.get(), kBorrowerTimeout);
+  const Descriptor exporter(new_socket());
+  set_timeout(exporter.get(), kImporterTimeout);
   at_name(ticket.socket,
-          "the process that shared this memory has ended, or is in another container", lender.get(),
-          ::connect);
-  send_message(lender.get(), ticket);
+          "the process that shared this memory has ended, or is in another container",
+          exporter.get(), ::connect);
+  send_message(exporter.get(), ticket);
 
   const RelaxedCaptureGuard in_context(context_);
   Reply reply;
   std::size_t mapped = 0;
   do {
-    const Descriptor chunk(receive_message(lender.get(), reply));
+    const Descriptor chunk(receive_message(exporter.get(), reply));
     reply.refusal.back() = 0;
     if (reply.refusal.front() != 0) {
       throw Error(concat("the process that shared this memory says: ", reply.refusal.data()));
     }
     if (reply.span == 0) {
       constexpr unsigned kLazyPeerAccess = 1;
-      check(driver().cuIpcOpenMemHandle_v2(&heap_, reply.heap, kLazyPeerAccess),
-            "cuIpcOpenMemHandle");
+      api_.check(api_.cuIpcOpenMemHandle_v2(&heap_, reply.heap, kLazyPeerAccess),
+                 "cuIpcOpenMemHandle");
       block_ = {heap_ + reply.offset, reply.size};
       return;
     }
     if (chunk.get() < 0) throw Error("this process has too many open files to import memory");
     if (reservation_.empty()) {
-      check(driver().cuMemAddressReserve(&reservation_.begin, reply.span, 0, 0, 0),
-            "cuMemAddressReserve");
+      api_.check(api_.cuMemAddressReserve(&reservation_.begin, reply.span, 0, 0, 0),
+                 "cuMemAddressReserve");
       reservation_.size = reply.span;
     }
     map_chunk(chunk.get(), reservation_.after(mapped).first(reply.chunk));
@@ -231,8 +232,8 @@ Import::Import(const Context& context, const Ticket& ticket) : Import(context) {
   } while (mapped < reservation_.size);
 
   const Grant grant{{.ordinal = context_.ordinal()}};
-  check(driver().cuMemSetAccess(reservation_.begin, reservation_.size, &grant, 1),
-        "cuMemSetAccess");
+  api_.check(api_.cuMemSetAccess(reservation_.begin, reservation_.size, &grant, 1),
+             "cuMemSetAccess");
   block_ = {reservation_.begin + reply.offset, reply.size};
 }
 
@@ -240,20 +241,20 @@ Import::Import(const Context& context, const Ticket& ticket) : Import(context) {
 void Import::map_chunk(int descriptor, Range at) {
   mapped_.reserve(mapped_.size() + 1);
   ChunkHandle handle = 0;
-  check(driver().cuMemImportFromShareableHandle(&handle, descriptor, kDescriptorHandle),
-        "cuMemImportFromShareableHandle");
-  const Result result = driver().cuMemMap(at.begin, at.size, 0, handle, 0);
-  driver().cuMemRelease(handle);
-  check(result, "cuMemMap");
+  api_.check(api_.cuMemImportFromShareableHandle(&handle, descriptor, kDescriptorHandle),
+             "cuMemImportFromShareableHandle");
+  const Result result = api_.cuMemMap(at.begin, at.size, 0, handle, 0);
+  api_.cuMemRelease(handle);
+  api_.check(result, "cuMemMap");
   mapped_.push_back(at);
 }
 
 Import::~Import() {
   const RelaxedCaptureGuard in_context(context_);
-  if (!block_.empty()) driver().cuCtxSynchronize();
-  if (heap_ != 0) driver().cuIpcCloseMemHandle(heap_);
-  for (const Range chunk : mapped_) driver().cuMemUnmap(chunk.begin, chunk.size);
-  if (!reservation_.empty()) driver().cuMemAddressFree(reservation_.begin, reservation_.size);
+  if (!block_.empty()) api_.cuCtxSynchronize();
+  if (heap_ != 0) api_.cuIpcCloseMemHandle(heap_);
+  for (const Range chunk : mapped_) api_.cuMemUnmap(chunk.begin, chunk.size);
+  if (!reservation_.empty()) api_.cuMemAddressFree(reservation_.begin, reservation_.size);
 }
 
 }  // namespace lowtide::cuda

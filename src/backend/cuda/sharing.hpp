@@ -1,5 +1,5 @@
-// Lends blocks to other processes. Virtual memory travels as file descriptors, which only a socket
-// can carry without the right to trace the lender; so a ticket names a socket to ask.
+// Exports blocks to other processes. Virtual memory travels as file descriptors, which only a
+// socket can carry without the right to trace the exporter; so a ticket names a socket to ask.
 #pragma once
 
 #include <array>
@@ -12,12 +12,12 @@ namespace lowtide::cuda {
 
 struct Ticket {
   std::uint64_t socket;                 ///< Anyone on the machine can see this name,
-  std::array<std::uint64_t, 2> secret;  ///< so a borrower must know this as well.
+  std::array<std::uint64_t, 2> secret;  ///< so an importer must know this as well.
   Address block;
 };
 
 /// Where a live block's memory is.
-struct Loan {
+struct Export {
   Context context;
   Range block;
   Address heap = 0;  ///< Unless it is in these:
@@ -26,20 +26,20 @@ struct Loan {
 };
 
 /// Serves tickets from a thread of its own, for the life of the process.
-class Lender {
+class Exporter {
  public:
   /// Call once. `find` throws unless the address is a live block. This throws Error.
-  static const Lender& start(std::function<Loan(Address)> find);
+  static const Exporter& start(std::function<Export(Address)> find);
 
   [[nodiscard]] Ticket ticket_for(Address block) const { return {own_.socket, own_.secret, block}; }
 
  private:
-  Lender() = default;
+  Exporter() = default;
 
   void serve_forever(int listener) const;
   void serve(int connection) const;
 
-  std::function<Loan(Address)> find_;
+  std::function<Export(Address)> find_;
   Ticket own_{};
 };
 
@@ -62,6 +62,7 @@ class Import {
   void map_chunk(int descriptor, Range at);
 
   const Context context_;
+  const Driver& api_ = context_.api();
   Range block_;
   Address heap_ = 0;
   Range reservation_;

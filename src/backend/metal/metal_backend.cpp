@@ -30,7 +30,8 @@ DeviceTraits MetalBackend::traits() const {
           .alignment = alignment_,
           .streams = Streams::kUnordered,
           .budget_lifetime = host.budget_lifetime,
-          .budget_key = host.budget_key};
+          .budget_key = host.budget_key,
+          .blocking = true};
 }
 
 // What the host's pools and other programs use makes the pool give up cache before the machine

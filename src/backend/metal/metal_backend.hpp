@@ -49,7 +49,7 @@ class MetalBackend final : public Backend, public HeapDriver {
   std::size_t max_length_;
   /// The fraction of the machine's memory beyond which the pool is under pressure.
   double machine_mark_ = Config{}.low_watermark;
-  std::uint64_t calls_ = 0;
+  std::atomic<std::uint64_t> calls_ = 0;
 };
 
 }  // namespace lowtide::metal

@@ -16,7 +16,8 @@ class SimBackend final : public Backend {
             .alignment = spec.alignment,
             .streams = spec.streams,
             .budget_lifetime = spec.budget_lifetime,
-            .budget_key = &device_};
+            .budget_key = &device_,
+            .blocking = spec.blocking};
   }
 
   Budget budget() override {
@@ -26,6 +27,7 @@ class SimBackend final : public Backend {
 
   PageDriver* pages() override { return device_.spec().paged ? &pages_ : nullptr; }
   HeapDriver* heaps() override { return device_.spec().heaped ? &heaps_ : nullptr; }
+  Stream* all_work() override { return device_.spec().blocking ? &device_.all_work() : nullptr; }
   [[nodiscard]] std::uint64_t system_calls() const override {
     return pages_.calls() + heaps_.calls();
   }
@@ -37,6 +39,12 @@ class SimBackend final : public Backend {
 };
 
 }  // namespace
+
+void Device::begin_blocking_call(Call call) {
+  if (!spec_.blocking) return;
+  if (held_ranks::contains(Rank::kPool)) audit_.report("a blocking call", "a pool is locked");
+  if (hook_) hook_(call);
+}
 
 std::unique_ptr<Backend> Device::backend() { return std::make_unique<SimBackend>(*this); }
 

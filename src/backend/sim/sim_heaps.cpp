@@ -14,6 +14,8 @@ HeapTraits SimHeaps::heap_traits() const {
 }
 
 std::optional<Heap> SimHeaps::create(std::size_t size) {
+  device_.begin_blocking_call(Call::kCreate);
+  const LockGuard guard(lock_);
   const bool created = admits(size) && device_.memory().take(size);
   charge(Call::kCreate, created ? size : 0);
   if (!created) return std::nullopt;
@@ -26,6 +28,8 @@ std::optional<Heap> SimHeaps::create(std::size_t size) {
 }
 
 void SimHeaps::destroy(const Heap& heap) noexcept {
+  device_.begin_blocking_call(Call::kDestroy);
+  const LockGuard guard(lock_);
   const std::optional<Range> range = check("destroy", heap);
   charge(Call::kDestroy, range ? range->size : 0);
   if (!range) return;
@@ -37,6 +41,7 @@ void SimHeaps::destroy(const Heap& heap) noexcept {
 }
 
 void SimHeaps::set_purgeable(const Heap& heap, bool purgeable) noexcept {
+  const LockGuard guard(lock_);
   const std::optional<Range> range = check("set_purgeable", heap);
   if (!range || !device_.spec().purgeable) return;
   charge(Call::kSetPurgeable, range->size);

@@ -28,11 +28,12 @@ class SimHeaps final : public HeapDriver {
   void charge(Call call, std::size_t bytes);
   bool admits(std::size_t size);
   /// The heap's addresses, if it is one of this driver's and still exists.
-  std::optional<Range> check(std::string_view call, const Heap& heap);
+  std::optional<Range> check(std::string_view call, const Heap& heap) REQUIRES(lock_);
 
   Device& device_;
-  std::map<std::uint64_t, Range> heaps_;  // By handle.
-  std::uint64_t calls_ = 0;
+  Lock lock_{Rank::kDriver};
+  std::map<std::uint64_t, Range> heaps_ GUARDED_BY(lock_);  // By handle.
+  std::atomic<std::uint64_t> calls_ = 0;
 };
 
 }  // namespace lowtide::sim

@@ -17,6 +17,7 @@ PageTraits SimPages::page_traits() const {
 }
 
 Address SimPages::reserve(std::size_t size) {
+  const LockGuard guard(lock_);
   charge(Call::kReserve, 0);
   if (size == 0 || size % page_size_ != 0) {
     device_.audit().report("reserve", {0, size}, "not whole pages");
@@ -29,6 +30,7 @@ Address SimPages::reserve(std::size_t size) {
 }
 
 void SimPages::unreserve(Range reservation) {
+  const LockGuard guard(lock_);
   charge(Call::kUnreserve, 0);
   const auto found = reservations_.find(reservation.end());
   if (found == reservations_.end() || found->second != reservation) {
@@ -44,6 +46,8 @@ void SimPages::unreserve(Range reservation) {
 }
 
 bool SimPages::back_in_chunks(Range pages, std::size_t chunk) {
+  device_.begin_blocking_call(Call::kBack);
+  const LockGuard guard(lock_);
   const bool backed = check("back", pages, State::kVacant) &&
                       !device_.faults().strikes(Call::kBack) && device_.memory().take(pages.size);
   if (backed) device_.memory().map_pages(pages);
@@ -61,11 +65,18 @@ bool SimPages::back_in_chunks(Range pages, std::size_t chunk) {
 }
 
 Range SimPages::chunk_at(Address address) const {
+  const LockGuard guard(lock_);
+  return find_chunk(address);
+}
+
+Range SimPages::find_chunk(Address address) const {
   const auto found = chunks_.upper_bound(address);
   return found != chunks_.end() && found->second.contains(address) ? found->second : Range{};
 }
 
 std::size_t SimPages::release(Range pages) {
+  device_.begin_blocking_call(Call::kRelease);
+  const LockGuard guard(lock_);
   const bool valid = check("release", pages, State::kBacked);
   const std::size_t released = valid ? vacate(Call::kRelease, "release", pages).size : 0;
   device_.memory().give_back(released);
@@ -74,6 +85,8 @@ std::size_t SimPages::release(Range pages) {
 }
 
 std::size_t SimPages::move(Range pages, Address to) {
+  device_.begin_blocking_call(Call::kMove);
+  const LockGuard guard(lock_);
   const bool valid =
       check("move", pages, State::kBacked) && check("move", {to, pages.size}, State::kVacant);
   const std::size_t moved = valid ? vacate(Call::kMove, "move", pages).size : 0;
@@ -95,7 +108,7 @@ void SimPages::charge_vacated(Call call, Range pages, Address to) {
     return;
   }
   for (Address at = pages.begin; at < pages.end();) {
-    const Range chunk = chunk_at(at);
+    const Range chunk = find_chunk(at);
     chunks_.erase(chunk.end());
     const Range moved{to + (at - pages.begin), chunk.size};
     if (to != 0) chunks_.emplace(moved.end(), moved);
@@ -117,8 +130,9 @@ bool SimPages::check(std::string_view call, Range pages, State state) {
   const std::size_t backed = device_.memory().backed_bytes(pages);
   if (state == State::kVacant && backed != 0) return refuse("already backed");
   if (state == State::kBacked && backed != pages.size) return refuse("has vacant pages");
-  const auto splits = [&](Address edge) { return chunk_at(edge).contains(edge - 1); };
-  if (splits(pages.begin) || splits(pages.end())) return refuse("not whole chunks");
+  for (const Address edge : {pages.begin, pages.end()}) {
+    if (find_chunk(edge).contains(edge - 1)) return refuse("not whole chunks");
+  }
   return true;
 }
 
@@ -126,7 +140,7 @@ Range SimPages::vacate(Call call, std::string_view name, Range pages) {
   device_.audit().check_not_capturing(name);
   device_.audit().check_unused(name, pages);
   Range vacated = pages.first(device_.faults().allow(call, pages.size / page_size_) * page_size_);
-  if (const Range cut = chunk_at(vacated.end()); !cut.empty()) {
+  if (const Range cut = find_chunk(vacated.end()); !cut.empty()) {
     vacated = Range::between(pages.begin, cut.begin);
   }
   if (!vacated.empty()) device_.memory().unmap(vacated);

@@ -31,19 +31,21 @@ class SimPages final : public PageDriver {
  private:
   enum class State : std::uint8_t { kVacant, kBacked };
 
+  [[nodiscard]] Range find_chunk(Address address) const REQUIRES(lock_);
   void charge(Call call, std::size_t bytes);
   /// Charges for pages that were vacated, and carries their chunks to `to` unless that is 0.
-  void charge_vacated(Call call, Range pages, Address to);
+  void charge_vacated(Call call, Range pages, Address to) REQUIRES(lock_);
   /// Whether these are whole pages of one reservation, all in the given state.
-  bool check(std::string_view call, Range pages, State state);
+  bool check(std::string_view call, Range pages, State state) REQUIRES(lock_);
   /// Unmaps from the front, as far as injected failures allow.
-  Range vacate(Call call, std::string_view name, Range pages);
+  Range vacate(Call call, std::string_view name, Range pages) REQUIRES(lock_);
 
   Device& device_;
   std::size_t page_size_;
-  std::map<Address, Range> reservations_;  // By their ends.
-  std::map<Address, Range> chunks_;        // Likewise.
-  std::uint64_t calls_ = 0;
+  mutable Lock lock_{Rank::kDriver};
+  std::map<Address, Range> reservations_ GUARDED_BY(lock_);  // By their ends.
+  std::map<Address, Range> chunks_ GUARDED_BY(lock_);        // Likewise.
+  std::atomic<std::uint64_t> calls_ = 0;
 };
 
 }  // namespace lowtide::sim

@@ -67,6 +67,8 @@ struct Spec {
   std::chrono::milliseconds budget_lifetime{0};
   std::size_t alignment = 256;
   Streams streams = Streams::kNone;
+  /// As CUDA: memory calls may block, and there is a timeline of all the device's work.
+  bool blocking = false;
 
   bool paged = true;
   std::size_t page_size = 2 * kMiB;

@@ -50,7 +50,8 @@ DeviceTraits VulkanBackend::traits() const {
           .alignment = alignment_,
           .streams = Streams::kUnordered,
           .budget_lifetime = kBudgetLifetime,
-          .budget_key = &context_->allocated[memory_heap_]};
+          .budget_key = &context_->allocated[memory_heap_],
+          .blocking = true};
 }
 
 Budget VulkanBackend::budget() {

@@ -44,7 +44,7 @@ class VulkanBackend final : public Backend, public HeapDriver {
   std::uint32_t memory_heap_;
   bool needs_flush_;
   std::size_t alignment_;
-  std::uint64_t calls_ = 0;
+  std::atomic<std::uint64_t> calls_ = 0;
 };
 
 }  // namespace lowtide::vulkan

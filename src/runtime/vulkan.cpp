@@ -1,6 +1,5 @@
 #include "lowtide/vulkan.hpp"
 
-#include <mutex>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -28,7 +27,7 @@ struct Device::State {
 
   template <typename S>
   std::shared_ptr<S> remember(std::shared_ptr<S> stream) {
-    const std::scoped_lock guard(streams_lock);
+    const LockGuard guard(streams_lock);
     std::erase_if(streams, [](const auto& each) { return each.expired(); });
     streams.emplace_back(stream);
     return stream;
@@ -37,8 +36,8 @@ struct Device::State {
   std::shared_ptr<Context> context;
   Kind local;
   Kind shared;
-  std::mutex streams_lock;
-  std::vector<std::weak_ptr<Stream>> streams;
+  Lock streams_lock{Rank::kLeaf};
+  std::vector<std::weak_ptr<Stream>> streams GUARDED_BY(streams_lock);
 };
 
 Device::Device(const Options& options, std::optional<std::uint32_t> index)
@@ -47,7 +46,7 @@ Device::Device(const Options& options, std::optional<std::uint32_t> index)
 Device::Device(const Handles& handles, const Options& options)
     : state_(std::make_unique<State>(Connection(options, handles), options)) {}
 
-Device::~Device() {
+Device::~Device() NO_LOCK_ANALYSIS {
   if (PoolCore::of(state_->local.pool).orphaned()) {
     std::ignore = state_.release();  // Destroying it would call the dead driver.
     return;

@@ -1,4 +1,4 @@
-#include "backend/cuda/stream_book.hpp"
+#include "backend/cuda/stream_map.hpp"
 
 #include <utility>
 
@@ -22,22 +22,33 @@ StreamHandle name_of_per_thread_stream() {
 bool names_a_thread(StreamHandle name) { return to_address(name) % 2 == 1; }
 
 /// 0 if the driver cannot say, as it may not during a capture.
-std::uint64_t id_of(StreamHandle handle) {
+std::uint64_t id_of(const Driver& api, StreamHandle handle) {
   std::uint64_t id = 0;
   int capturing = 0;
-  if (driver().cuStreamGetId == nullptr) return 0;
-  driver().cuStreamIsCapturing(handle, &capturing);
-  if (capturing == 0) driver().cuStreamGetId(handle, &id);
+  if (api.cuStreamGetId == nullptr) return 0;
+  api.cuStreamIsCapturing(handle, &capturing);
+  if (capturing == 0) api.cuStreamGetId(handle, &id);
   return id;
 }
 
 }  // namespace
 
-std::shared_ptr<EventStream> StreamBook::find(StreamHandle handle) {
+std::shared_ptr<EventStream> StreamMap::find(StreamHandle handle) {
   if (to_address(handle) == kLegacyStream) return default_;
   if (to_address(handle) == kPerThreadStream) handle = name_of_per_thread_stream();
 
-  std::unique_lock guard(lock_);
+  std::shared_ptr<EventStream> found;
+  bool crowded = false;
+  {
+    const LockGuard guard(lock_);
+    found = find_locked(handle);
+    crowded = transients_.size() > kMaxTransients;
+  }
+  if (crowded) retire_transients();
+  return found;
+}
+
+std::shared_ptr<EventStream> StreamMap::find_locked(StreamHandle handle) {
   Entry& entry = entries_[handle];
   if (!entry.transient && !names_a_thread(handle)) {
     if (!entry.stream) entry.stream = std::make_shared<EventStream>(context_, handle);
@@ -45,45 +56,44 @@ std::shared_ptr<EventStream> StreamBook::find(StreamHandle handle) {
     return entry.stream;
   }
   // The handle may have passed to a new stream while the old one's work is still running.
-  const std::uint64_t id = names_a_thread(handle) ? 0 : id_of(handle);
+  const std::uint64_t id = names_a_thread(handle) ? 0 : id_of(context_.api(), handle);
   if (!entry.stream || (id != 0 && id != entry.id)) {
     entry = {std::make_shared<EventStream>(context_, handle), true, id};
     entry.stream->mark_transient();
     transients_.push_back(entry.stream);
   }
-  std::shared_ptr<EventStream> found = entry.stream;
-  const bool crowded = transients_.size() > kMaxTransients;
-  guard.unlock();
-  if (crowded) retire_transients();
-  return found;
+  return entry.stream;
 }
 
-void StreamBook::mark_transient(StreamHandle handle) {
+void StreamMap::mark_transient(StreamHandle handle) {
   if (to_address(handle) <= kPerThreadStream) return;
-  const std::scoped_lock guard(lock_);
+  const LockGuard guard(lock_);
   Entry& entry = entries_[handle];
   if (std::exchange(entry.transient, true) || !entry.stream) return;
-  entry.id = id_of(handle);
+  entry.id = id_of(context_.api(), handle);
   entry.stream->mark_transient();
   transients_.push_back(entry.stream);
   ++marks_;
 }
 
-void StreamBook::retire_transients() {
-  std::unique_lock guard(lock_);
-  const Timelines earlier = std::exchange(retired_, std::exchange(transients_, {}));
-  Timelines leaving = retired_;
-  std::erase_if(entries_, [](const auto& each) { return names_a_thread(each.first); });
-  for (auto& [handle, entry] : entries_) {
-    if (entry.transient) entry.stream.reset();
+void StreamMap::retire_transients() {
+  Timelines earlier;  // Outlives the lock.
+  Timelines leaving;
+  {
+    const LockGuard guard(lock_);
+    leaving = transients_;
+    earlier = std::exchange(retired_, std::exchange(transients_, {}));
+    std::erase_if(entries_, [](const auto& each) { return names_a_thread(each.first); });
+    for (auto& [handle, entry] : entries_) {
+      if (entry.transient) entry.stream.reset();
+    }
   }
-  guard.unlock();
   retire_(std::move(leaving));
 }
 
-StreamHandle StreamBook::handle_of(const Stream* stream) {
+StreamHandle StreamMap::handle_of(const Stream* stream) {
   if (stream == nullptr || stream == default_.get()) return nullptr;
-  const std::scoped_lock guard(lock_);
+  const LockGuard guard(lock_);
   for (const auto& [handle, entry] : entries_) {
     if (entry.stream.get() != stream) continue;
     return names_a_thread(handle) ? to_pointer(kPerThreadStream) : handle;

@@ -1,0 +1,82 @@
+#include "pool/growth.hpp"
+
+#include "pool/maintenance.hpp"
+
+namespace lowtide {
+namespace {
+
+/// Reads the budget if need be, and sheds cache if growing would pass a watermark.
+void prepare_to_grow(PoolCore& pool, const PoolGuard& guard, std::size_t size, Time now)
+    REQUIRES(pool.lock) {
+  pool.gauge.refresh(pool.store->reserved(), size, now);
+  if (!guard.may_call_device()) return;
+  pool.headroom.release_excess();
+  if (pool.gauge.room_under_low_mark(pool.store->reserved()) >= size) return;
+  pool.streams.ask_to_commit();
+  if (pool.collector.due(now)) run_collector(pool, now);
+}
+
+Room room_for(PoolCore& pool, const PoolGuard& guard, const Order& order) REQUIRES(pool.lock) {
+  const Gauge& gauge = pool.gauge;
+  const std::size_t committed = pool.store->committed();
+  // A zeroed block is usually filled next, so it must fit like any other. One that is larger than
+  // the whole container can only be meant to stay sparse.
+  const bool sparse = order.request.zeroed && order.size >= kSparseSize &&
+                      !pool.config.high_watermark && order.size > gauge.high_mark();
+  const std::size_t busy = pool.ledger.stats().allocated.current + pool.streams.queued_bytes();
+  return {.easy = gauge.room_under_low_mark(committed),
+          .most = sparse ? gauge.room_under_limit(committed) : gauge.room(committed),
+          .free = gauge.free(committed),
+          .demand = busy + order.size,
+          .may_unmap = guard.may_call_device()};
+}
+
+/// Has the store supply memory for one request, and counts that as a miss.
+bool supply(PoolCore& pool, const PoolGuard& guard, const Order& order, Placement::Need need,
+            Time now) REQUIRES(pool.lock) {
+  Store& store = *pool.store;
+  const std::size_t grown = store.grown();
+  const std::size_t moved = store.moved();
+  if (!store.supply(need, room_for(pool, guard, order))) return false;
+
+  pool.ledger.count_miss();
+  pool.collector.review(now);
+  if (pool.schedule.scheduler != nullptr) pool.schedule.scheduler->start();
+  if (pool.config.log) {
+    pool.log("for ", format_bytes(order.size), " grew by ", format_bytes(store.grown() - grown),
+             " and moved ", format_bytes(store.moved() - moved), "; ",
+             format_bytes(store.reserved()), " reserved");
+  }
+  return true;
+}
+
+}  // namespace
+
+Address place_in_cache(PoolCore& pool, const PoolGuard& guard, const Order& order) {
+  if (pool.headroom.checking() && guard.may_call_device()) pool.headroom.before_placing(pool.now());
+  return pool.placement.place(pool.streams.spot_for(order));
+}
+
+Address place_or_grow(PoolCore& pool, const PoolGuard& guard, const Order& order) {
+  if (guard.may_call_device()) pool.streams.poll();
+  if (const Address block = place_in_cache(pool, guard, order); block != 0) return block;
+
+  // A spot holds only while the lock does, so each search finds it anew.
+  Placement& placement = pool.placement;
+  Spot spot = pool.streams.spot_for(order);
+  const bool slot = placement.fits_slot(spot);
+  Address block = slot ? 0 : placement.place_in_extent(spot, Placement::kAllProbes);
+  if (block != 0) return block;
+
+  const Time now = pool.now();
+  prepare_to_grow(pool, guard, order.size, now);
+  if (slot && supply(pool, guard, order, placement.slot_need(), now)) return placement.place(spot);
+  // Another thread may take what was supplied while the store had dropped the lock.
+  do {
+    spot = pool.streams.spot_for(order);
+    block = placement.place_in_extent(spot, Placement::kAllProbes);
+  } while (block == 0 && supply(pool, guard, order, placement.extent_need(spot), now));
+  return block;
+}
+
+}  // namespace lowtide

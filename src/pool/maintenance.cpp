@@ -1,0 +1,127 @@
+#include "pool/maintenance.hpp"
+
+namespace lowtide {
+namespace {
+
+/// A pool with no cache that nobody has used for this long is not worth frequent looks.
+constexpr Duration kQuietTime = std::chrono::seconds(2);
+
+void look_at_headroom(PoolCore& pool, Time now) {
+  const PoolGuard guard(pool);
+  if (!pool.headroom.enabled() || pool.store->reserved() == 0 || !guard.may_call_device()) return;
+  Schedule& schedule = pool.schedule;
+  schedule.look_interval = Duration::zero();  // The thread is awake.
+  pool.gauge.read(pool.store->reserved(), now);
+  pool.headroom.release_excess();
+  if (now >= schedule.next_collection) pool.headroom.offer_all();
+
+  const Stats& stats = pool.ledger.stats();
+  const std::uint64_t operations = 2 * stats.blocks.total - stats.blocks.current;
+  if (std::exchange(schedule.operations_seen, operations) != operations) schedule.quiet_since = now;
+  const bool quiet = stats.cached.current == 0 && now - schedule.quiet_since > kQuietTime;
+  if (quiet && pool.headroom.next_look() < kCollectInterval) pool.headroom.suspend_looks();
+}
+
+}  // namespace
+
+std::size_t empty_cache(PoolCore& pool, Duration most_wait) {
+  std::vector<std::shared_ptr<Stream>> dropped;  // Outlives the lock.
+  PoolGuard guard(pool);
+  flush_streams(pool, guard, Flush::kAllAndWait, most_wait);
+  if (!guard.may_call_device()) return 0;
+  pool.streams.poll();
+  dropped = pool.streams.prune();
+  const std::size_t released = pool.store->release_all(most_wait);
+  pool.log("emptied the cache of ", format_bytes(released));
+  return released;
+}
+
+std::size_t collect(PoolCore& pool) {
+  std::vector<std::shared_ptr<Stream>> dropped;  // Outlives the lock.
+  PoolGuard guard(pool);
+  // A lane's cache can be released only after its stream has been marked.
+  const bool may_release = pool.config.idle_release > Duration::zero() ||
+                           pool.gauge.over_low_mark(pool.store->reserved()) > 0;
+  flush_streams(pool, guard, may_release ? Flush::kAll : Flush::kQueues);
+  if (!guard.may_call_device()) return 0;
+  pool.streams.poll();
+  dropped = pool.streams.prune();
+  const Time now = pool.now();
+  pool.gauge.refresh(pool.store->reserved(), 0, now);
+  commit_if_tight(pool, guard);
+  return run_collector(pool, now);
+}
+
+void enforce_limit(PoolCore& pool) {
+  PoolGuard guard(pool);
+  if (pool.store->reserved() <= pool.gauge.limit()) return;
+  flush_streams(pool, guard, Flush::kAllAndWait);
+  if (!guard.may_call_device()) return;
+  pool.streams.poll();
+  const std::size_t over = excess(pool.store->reserved(), pool.gauge.limit());
+  const std::size_t released = pool.store->release(over, pool.config.wait_timeout);
+  pool.log("released ", format_bytes(released), " over the limit");
+}
+
+Duration maintain(PoolCore& pool) {
+  if (pool.has_own_clock() || pool.orphaned()) return Duration::max();
+  const Time now = pool.now();
+  if (pool.traits.host) look_at_headroom(pool, now);
+  Duration interval = Duration::max();
+  {
+    const LockGuard guard(pool.lock);
+    Schedule& schedule = pool.schedule;
+    interval = schedule.look_interval = pool.headroom.next_look();
+    const Stats& stats = pool.ledger.stats();
+    if (stats.cached.current + stats.pending.current == 0) return interval;
+    if (now < schedule.next_collection) return std::min(interval, schedule.next_collection - now);
+    schedule.next_collection = now + kCollectInterval;
+  }
+  collect(pool);
+  return std::min(interval, kCollectInterval);
+}
+
+void flush_streams(PoolCore& pool, PoolGuard& guard, Flush flush, Duration most_wait) {
+  if (!guard.may_call_device()) return;
+  std::vector<StreamTable::Awaited> awaited = pool.streams.committable(flush != Flush::kQueues);
+  if (awaited.empty()) return;
+  const Duration timeout = std::min<Duration>(most_wait, pool.config.wait_timeout);
+  guard.calling_streams(flush == Flush::kAllAndWait, [&] {
+    const auto held = std::move(awaited);  // A stream's last reference must go while unlocked.
+    for (const auto& [stream, tick] : held) {
+      if (tick > stream->submitted()) stream->commit();
+    }
+    if (flush != Flush::kAllAndWait) return;
+    const Time start = pool.now();
+    for (const auto& [stream, tick] : held) {
+      stream->wait(tick, std::max(timeout - (pool.now() - start), Duration::zero()));
+    }
+  });
+}
+
+// Cache does not count, since a request can have it without any stream's help.
+void commit_if_tight(PoolCore& pool, const PoolGuard& guard) noexcept {
+  if (!pool.has_streams() || !guard.may_call_device()) return;
+  const auto tight = [&] {
+    pool.lock.assert_held();
+    const Placement::Shares shares = pool.placement.shares();
+    return pool.streams.queued_bytes() + shares.fenced > 0 &&
+           pool.gauge.over_low_mark(pool.store->reserved() - shares.cached) > 0;
+  };
+  if (!tight()) return;
+  pool.streams.poll();
+  if (tight()) pool.streams.ask_to_commit();
+}
+
+std::size_t run_collector(PoolCore& pool, Time now) {
+  const Collector::Outcome outcome = pool.collector.run(now);
+  for (const auto& [bytes, reason] :
+       {std::pair(outcome.for_outside, " above the low watermark, as outside use is growing"),
+        std::pair(outcome.for_pressure, " above the low watermark"),
+        std::pair(outcome.for_idleness, " that lay idle")}) {
+    if (bytes > 0 && pool.config.log) pool.log("released ", format_bytes(bytes), reason);
+  }
+  return outcome.total();
+}
+
+}  // namespace lowtide

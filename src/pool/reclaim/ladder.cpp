@@ -1,0 +1,44 @@
+#include "pool/reclaim/ladder.hpp"
+
+#include <algorithm>
+
+#include "pool/growth.hpp"
+#include "pool/reclaim/rungs.hpp"
+
+namespace lowtide {
+
+Ladder::Ladder()
+    : rungs_{{Rung::Cost::kStreams, &wait_for_streams},
+             {Rung::Cost::kDriverCalls, &wait_for_driver_calls},
+             {Rung::Cost::kCallbacks, &call_pressure_callback},
+             {Rung::Cost::kOwnCache, &release_cache},
+             {Rung::Cost::kLastResort, &call_last_resort}} {}
+
+void Ladder::add(Rung rung) {
+  assert(rungs_.size() < 32);  // The bits of Shortage::spent_rungs.
+  rungs_.insert(std::ranges::upper_bound(rungs_, rung.cost, {}, &Rung::cost), rung);
+}
+
+Address Ladder::climb(PoolCore& pool, PoolGuard& guard, const Order& order) {
+  pool.lock.assert_held();
+  pool.ledger.count_retry();
+  pool.notify_tracers(&Tracer::on_pressure, order.size);
+  Shortage shortage{.order = order, .wait_left = pool.config.wait_timeout};
+  while (make_room(pool, guard, shortage)) {
+    if (const Address block = place_or_grow(pool, guard, order); block != 0) return block;
+  }
+  return 0;
+}
+
+bool Ladder::make_room(PoolCore& pool, PoolGuard& guard, Shortage& shortage) {
+  for (std::size_t index = 0; index < rungs_.size(); ++index) {
+    const std::uint32_t bit = 1U << index;
+    if ((shortage.spent_rungs & bit) != 0) continue;
+    const Progress progress = rungs_[index].make_room(pool, guard, shortage);
+    if (progress == Progress::kAll) shortage.spent_rungs |= bit;
+    if (progress != Progress::kNone) return true;
+  }
+  return false;
+}
+
+}  // namespace lowtide

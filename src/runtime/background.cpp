@@ -1,0 +1,132 @@
+#include "runtime/background.hpp"
+
+#include <pthread.h>
+
+#include <condition_variable>
+#include <csignal>
+#include <cstdlib>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "base/fork.hpp"
+#include "base/immortal.hpp"
+#include "pool/maintenance.hpp"
+#include "runtime/registry.hpp"
+
+namespace lowtide::background {
+namespace {
+
+#ifdef __SANITIZE_THREAD__
+constexpr bool kChildMayStartThreads = false;  // The sanitizer would end the process.
+#else
+constexpr bool kChildMayStartThreads = true;
+#endif
+
+constexpr Duration kLongestSleep = 2 * kCollectInterval;
+/// How long exit waits for a round of visits to end. A callback may be stuck on a lock that the
+/// exiting thread holds.
+constexpr Duration kExitTimeout = std::chrono::milliseconds(500);
+
+class Thread final : public Scheduler {
+ public:
+  void start() noexcept override;
+  void wake() noexcept override;
+  void stop_at_exit();
+  void reset_in_child();
+  [[nodiscard]] bool started() const { return started_; }
+
+ private:
+  void run();
+  void stop();
+
+  std::atomic<bool> started_ = false;
+  std::atomic<bool> visiting_ = false;
+  std::atomic<bool> exiting_ = false;
+  /// A condition variable needs a real mutex. No other lock is taken under it.
+  std::mutex mutex_;
+  std::condition_variable alarm_;
+  bool woken_ = false;
+};
+
+Thread& the_thread() {
+  static Immortal<Thread> thread;
+  return *thread;
+}
+
+// Made as the library loads: a fork could catch a first use halfway.
+[[maybe_unused]] const Thread& thread_at_load = the_thread();
+const ForkHandler kResetThread([] { the_thread().reset_in_child(); });
+
+void Thread::start() noexcept {
+  if (started_.load(std::memory_order_relaxed) || started_.exchange(true)) return;
+  stop_at_exit();
+  // The thread inherits a full mask, so the program's signals never land on it.
+  sigset_t all;
+  sigset_t former;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &former);
+  try {
+    std::thread([this] { run(); }).detach();
+  } catch (const std::exception& error) {
+    say("idle memory will not be released by itself, as no thread can start: ", error.what());
+  }
+  pthread_sigmask(SIG_SETMASK, &former, nullptr);
+}
+
+void Thread::wake() noexcept {
+  start();
+  const std::scoped_lock guard(mutex_);
+  woken_ = true;
+  alarm_.notify_one();
+}
+
+void Thread::run() {
+  const ForkStamp stamp;
+  for (Duration interval = kCollectInterval; !exiting_;) {
+    {
+      std::unique_lock guard(mutex_);
+      alarm_.wait_for(guard, interval, [&] { return std::exchange(woken_, false); });
+    }
+    interval = kLongestSleep;
+    visiting_ = true;
+    registry::visit_each([&](PoolCore& pool) {
+      if (!exiting_) interval = std::min(interval, maintain(pool));
+      // A callback has forked, and this is the child: it has no program to go back to.
+      if (stamp.inherited()) std::_Exit(EXIT_SUCCESS);
+    });
+    visiting_ = false;
+  }
+}
+
+// The latest handler runs first, so this one comes before those of the drivers already in use.
+void Thread::stop_at_exit() {
+  std::atexit([] { the_thread().stop(); });
+}
+
+void Thread::stop() {
+  exiting_ = true;
+  const Time deadline = std::chrono::steady_clock::now() + kExitTimeout;
+  while (visiting_ && std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
+}
+
+// The child starts with no cache, and gets a thread of its own at its first miss. Its copies of
+// the mutex and the condition variable may still name the parent's thread.
+void Thread::reset_in_child() {
+  std::construct_at(&mutex_);
+  std::construct_at(&alarm_);
+  started_ = !kChildMayStartThreads;
+  visiting_ = false;
+}
+
+}  // namespace
+
+Scheduler& scheduler() { return the_thread(); }
+
+void on_new_driver() {
+  if (the_thread().started()) the_thread().stop_at_exit();
+}
+
+}  // namespace lowtide::background
