@@ -5,7 +5,7 @@
 namespace lowtide::test {
 namespace {
 
-using Shape = std::tuple<std::uint8_t, std::uint8_t, std::uint8_t>;
+using Shape = std::tuple<std::uint8_t, std::uint8_t, std::uint8_t, std::uint8_t>;
 
 class DeviceModel : public testing::TestWithParam<Shape> {};
 
@@ -16,20 +16,21 @@ TEST_P(DeviceModel, KeepsItsPromises) {
   SCOPED_TRACE(testing::Message() << "--gtest_random_seed=" << seed);
   std::vector<std::uint8_t> bytes(10'000);
   std::ranges::generate(bytes, std::mt19937(seed));
-  std::tie(bytes[0], bytes[1], bytes[2]) = GetParam();
+  std::tie(bytes[0], bytes[1], bytes[2], bytes[3]) = GetParam();
   run_device_program(bytes);
 }
 
 std::string name_of(const testing::TestParamInfo<Shape>& test) {
-  const auto [memory, streams, faulty] = test.param;
+  const auto [memory, streams, faulty, blocking] = test.param;
   constexpr std::array kMemories = {"Paged", "Chunked", "Heaped"};
   constexpr std::array kStreams = {"", "Unordered", "Ordered"};
-  return concat(kMemories.at(memory), kStreams.at(streams), faulty == 1 ? "Faulty" : "");
+  return concat(kMemories.at(memory), kStreams.at(streams), faulty == 1 ? "Faulty" : "",
+                blocking == 1 ? "Blocking" : "");
 }
 
 INSTANTIATE_TEST_SUITE_P(, DeviceModel,
                          testing::Combine(testing::Values(0, 1, 2), testing::Values(0, 1, 2),
-                                          testing::Values(0, 1)),
+                                          testing::Values(0, 1), testing::Values(0, 1)),
                          name_of);
 
 }  // namespace

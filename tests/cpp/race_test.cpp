@@ -10,6 +10,9 @@
 namespace lowtide::test {
 namespace {
 
+/// Long enough for other threads to run.
+constexpr std::chrono::microseconds kDriverTime{50};
+
 /// Repeats some work on a thread of its own for as long as the result lives.
 template <typename Work>
 std::jthread meanwhile(Work work) {
@@ -30,8 +33,11 @@ void on_threads(unsigned count, const Work& work) {
 LOWTIDE_ON_EACH_STORE(Races);
 
 TEST_P(Races, CompletionAgainstReleaseAndCapture) {
-  for (const Streams kind : {Streams::kUnordered, Streams::kOrdered}) {
-    AuditedDevice device(spec({.streams = kind}));
+  for (const auto& [kind, blocking] :
+       {std::pair(Streams::kUnordered, false), std::pair(Streams::kUnordered, true),
+        std::pair(Streams::kOrdered, false), std::pair(Streams::kOrdered, true)}) {
+    AuditedDevice device(spec({.streams = kind, .blocking = blocking}));
+    device.during_blocking_calls([](sim::Call) { std::this_thread::sleep_for(kDriverTime); });
     SimPool pool(device, {{"limit", "96MiB"}, {"idle_release", "0.001"}});
     constexpr sim::StreamSpec kSpec{.completion = sim::Completion::kByHand,
                                     .commits_anywhere = true};
@@ -75,6 +81,29 @@ TEST_P(Races, CompletionAgainstReleaseAndCapture) {
   }
 }
 
+// Four blocks always fit, so memory in another thread's driver call is no reason for a refusal.
+TEST_P(Races, NoRequestIsRefusedForMemoryThatIsInTheDriversHands) {
+  AuditedDevice device(spec({.capacity = 8 * kGiB, .blocking = true, .max_chunk = 8 * kMiB}));
+  device.during_blocking_calls([](sim::Call) { std::this_thread::sleep_for(kDriverTime); });
+  SimPool pool(device, {{"limit", "160MiB"}});
+  {
+    const auto releaser = meanwhile([&] {
+      pool.empty_cache();
+      const Stats stats = pool.stats();
+      EXPECT_LE(stats.stranded.current, stats.reserved.current);
+    });
+    on_threads(4, [&](unsigned index) {
+      std::mt19937 random(index);
+      for (int step = 0; step < 300; ++step) {
+        const Buffer block(pool, (1 + random() % 32) * kMiB);
+        std::this_thread::yield();
+        EXPECT_TRUE(device.memory().is_backed(range_of(block)));
+      }
+    });
+  }
+  EXPECT_LE(device.memory().peak_held(), 160 * kMiB);
+}
+
 TEST(HostRaces, ManyThreadsUnderALimitWithGarbageToCollect) {
   Pool pool(Settings{{"limit", "48MiB"}});
   std::mutex mutex;
@@ -107,8 +136,7 @@ TEST(HostRaces, ManyThreadsUnderALimitWithGarbageToCollect) {
         }
       }
     });
-    // A thread that sleeps through a whole refill of the pool may be refused, but that is rare.
-    EXPECT_LE(refused, 12);
+    EXPECT_EQ(refused, 0);
   }
   garbage.clear();
   pool.empty_cache();

@@ -8,6 +8,7 @@
 #include "lowtide/cuda.h"
 #include "runtime/shared_pools.hpp"
 #include "standin.h"
+#include "support/failing_new.hpp"
 #include "support/process.hpp"
 #include "support/sim_pool.hpp"
 
@@ -31,12 +32,26 @@ inline constexpr int kOutOfMemory = 2;
 inline constexpr int kIllegalAddress = 700;
 inline constexpr std::size_t kCapacity = 256 * kMiB;
 
-/// A machine of small cards, with a context current. Any misuse of the driver fails the test.
+/// A machine of small cards, with a context current. Any misuse of the driver fails the test, as
+/// does a call that may block under a pool's lock.
 class Cuda : public testing::Test {
  protected:
   Cuda() {
     standin_reset();
+    standin_watch(&watch);
     for (const int device : {0, 1}) standin_set_capacity(device, kCapacity);
+  }
+
+  ~Cuda() override { standin_watch(nullptr); }
+
+  static void watch(const char* function) {
+    FailingNew::exempt(function != nullptr);
+    if (function == nullptr || !held_ranks::contains(Rank::kPool)) return;
+    for (const char* quick : {"cuCtxGetCurrent", "cuCtxPush", "cuCtxPop", "cuThreadExchange",
+                              "cuEventQuery", "cuMemGetInfo", "cuMemAddress", "cuGetErrorName"}) {
+      if (std::string_view(function).starts_with(quick)) return;
+    }
+    ADD_FAILURE() << function << " was called under a pool's lock";
   }
 
   void TearDown() override {

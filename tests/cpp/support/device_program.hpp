@@ -48,6 +48,7 @@ class DeviceProgram {
         pool_.subscribe(Event::kLastResort, [this](const Notice&) { free_one(); }),
         pool_.subscribe(Event::kReleased, [this](const Notice&) { meddle(); }),
     };
+    device_.during_blocking_calls([this](sim::Call) { meddle_in_driver_call(); });
     set_limit();
   }
 
@@ -63,6 +64,7 @@ class DeviceProgram {
 
   void finish() {
     subscriptions_ = {};
+    device_.during_blocking_calls({});
     end_any_capture();
     while (!live_.empty()) free_one();
     if (private_pool_ != PrivatePool::kNone) toggle_private_pool();
@@ -77,9 +79,12 @@ class DeviceProgram {
   }
 
  private:
+  using LaneKey = std::pair<const Stream*, PrivatePool>;
+
   struct Block {
     Range range;
     std::size_t requested;
+    LaneKey lane;
     /// Each stream that used it, and once it is freed, the tick that it waits for.
     std::map<sim::SimStream*, Tick> streams;
   };
@@ -118,7 +123,16 @@ class DeviceProgram {
 
   void meddle() {
     if (below(2) == 1) free_one();
-    if (below(4) == 1) allocate();
+    if (below(4) == 1 && !in_driver_call_) allocate();
+  }
+
+  /// As another thread could, except that an allocation might wait for this very call.
+  void meddle_in_driver_call() {
+    if (std::exchange(in_driver_call_, true)) return;
+    if (below(2) == 1) free_one();
+    const Stats stats = pool_.stats();
+    EXPECT_LE(stats.stranded.current, stats.reserved.current);
+    in_driver_call_ = false;
   }
 
   void allocate() {
@@ -128,7 +142,8 @@ class DeviceProgram {
                           .stream = stream,
                           .at_boundary = below(2) == 0,
                           .private_pool = below(4) == 0 ? private_pool_ : PrivatePool::kNone};
-    Block block{{0, round_up(size, device_.spec().alignment)}, size};
+    Block block{
+        {0, round_up(size, device_.spec().alignment)}, size, {stream, request.private_pool}};
     try {
       const bool plain =
           stream == nullptr && request.alignment == 0 && request.private_pool == PrivatePool::kNone;
@@ -172,7 +187,14 @@ class DeviceProgram {
     Block& block = freed_.emplace_back(std::move(live_.back()));
     live_.pop_back();
     for (auto& [stream, tick] : block.streams) tick = stream->recording();
+    if (stays_in_lane(block)) fences_[block.lane] = block.streams.begin()->second;
     pool_.deallocate(to_pointer(block.range.begin));
+  }
+
+  /// Whether a freed block is free at once for its own stream, behind the fence of its lane.
+  [[nodiscard]] bool stays_in_lane(const Block& block) const {
+    return device_.spec().streams == Streams::kOrdered && block.lane.first != nullptr &&
+           block.streams.size() == 1;
   }
 
   void advance_stream() {
@@ -228,7 +250,7 @@ class DeviceProgram {
     const Stats stats = pool_.stats();
     std::size_t requested = 0;
     std::size_t allocated = 0;
-    std::size_t pending = 0;
+    std::size_t queued = 0;
     std::set<Address> pinned;
     const std::size_t page = device_.spec().page_size;
     const auto pin = [&](Range range) {
@@ -242,7 +264,10 @@ class DeviceProgram {
       requested += block.requested;
       allocated += pin(block.range);
     }
-    for (const Block& block : freed_) pending += pin(block.range);
+    for (const Block& block : freed_) {
+      pin(block.range);
+      if (!stays_in_lane(block)) queued += block.range.size;
+    }
     std::ranges::for_each(held_, pin);
 
     EXPECT_EQ(stats.blocks.current, live_.size());
@@ -253,13 +278,60 @@ class DeviceProgram {
     EXPECT_EQ(stats.failures, failures_);
     const bool holding = private_pool_ != PrivatePool::kNone;
     EXPECT_TRUE(holding || stats.held.current == 0);
-    // An ordered stream fences its whole cache, and a capture hides what has completed.
-    if (device_.spec().streams == Streams::kOrdered || capturing_) return;
-    EXPECT_EQ(stats.pending.current, pending);
-    if (!device_.spec().paged) return;
+    check_totals_only_rise(stats);
+    if (capturing_) return;  // A capture hides what has completed.
+    if (streams_.empty()) {
+      EXPECT_EQ(stats.pending.current, 0U);
+    } else {
+      check_free_memory(stats, queued);
+    }
+    if (!device_.spec().paged || device_.spec().streams == Streams::kOrdered) return;
     const std::size_t idle = stats.reserved.current - pinned.size() * page;
     const bool hidden = holding || device_.spec().max_chunk > 0;
     EXPECT_TRUE(hidden ? stats.cached.current <= idle : stats.cached.current == idle);
+  }
+
+  void check_totals_only_rise(const Stats& stats) {
+    for (const auto counter : {&Stats::reserved, &Stats::allocated, &Stats::cached,
+                               &Stats::stranded, &Stats::pending, &Stats::held}) {
+      EXPECT_GE((stats.*counter).total, (last_stats_.*counter).total);
+      EXPECT_GE((stats.*counter).peak,
+                std::max((last_stats_.*counter).peak, (stats.*counter).current));
+    }
+    last_stats_ = stats;
+  }
+
+  /// Works out each state's bytes from where the free memory lies, and from the model's own fences.
+  void check_free_memory(const Stats& stats, std::size_t queued) {
+    const sim::Spec& spec = device_.spec();
+    std::size_t in_queues = 0;
+    std::size_t fenced = 0;
+    std::size_t cached = 0;
+    std::size_t held = 0;
+    for (const Segment& segment : pool_.layout()) {
+      const auto fence = fences_.find({segment.stream, segment.private_pool});
+      const bool behind_fence =
+          fence != fences_.end() && segment.stream->completed() < fence->second;
+      for (const Piece& piece : segment.pieces) {
+        if (piece.state == Piece::State::kPending) in_queues += piece.size;
+        if (piece.state != Piece::State::kFree) continue;
+        Range idle{to_address(piece.address), piece.size};
+        if (spec.paged) idle = idle.inner(spec.page_size);
+        if (!spec.paged && segment.pieces.size() > 1) idle = {};
+        if (private_pool_ != PrivatePool::kNone && segment.private_pool == private_pool_) {
+          held += piece.size;
+        } else if (behind_fence) {
+          fenced += idle.size;
+        } else {
+          cached +=
+              (spec.max_chunk > 0 ? PoolCore::of(pool_).pages->whole_chunks(idle) : idle).size;
+        }
+      }
+    }
+    EXPECT_EQ(in_queues, queued);
+    EXPECT_EQ(stats.pending.current, queued + fenced);
+    EXPECT_EQ(stats.cached.current, cached);
+    EXPECT_EQ(stats.held.current, held);
   }
 
   Choices choices_;
@@ -274,19 +346,24 @@ class DeviceProgram {
   PrivatePool private_pool_ = PrivatePool::kNone;
   std::size_t limit_ = 0;
   std::size_t failures_ = 0;
+  std::map<LaneKey, Tick> fences_;
+  Stats last_stats_{};
   bool capturing_ = false;
+  bool in_driver_call_ = false;
 };
 
-/// The first three bytes choose pages, chunks or heaps; the kind of streams; and whether the driver
-/// fails now and then.
+/// The first four bytes choose pages, chunks or heaps; the kind of streams; whether the driver
+/// fails now and then; and whether its calls block.
 inline void run_device_program(std::span<const std::uint8_t> bytes) {
   Choices choices(bytes);
   const std::size_t memory = choices.below(3);
   const auto streams = static_cast<Streams>(choices.below(3));
   const bool faulty = choices.below(2) == 1;
+  const bool blocking = choices.below(2) == 1;
   DeviceProgram program({.capacity = (memory == 1 ? 8192 : 160) * kMiB,
                          .alignment = choices.below(2) == 0 ? 64U : 512U,
                          .streams = streams,
+                         .blocking = blocking,
                          .paged = memory != 2,
                          .max_chunk = memory == 1 ? 16 * kMiB : 0,
                          .reservation = 64 * kMiB,

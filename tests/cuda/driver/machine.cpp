@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 #include <pthread.h>
 #include <unistd.h>
+#include <atomic>
 
 #include <cstdio>
 
@@ -106,7 +107,11 @@ void misuse(Result error, std::string_view what) {
   fail(error);
 }
 
-Result call(std::string_view function, Needs needs, const std::function<void()>& body) {
+namespace {
+
+std::atomic<void (*)(const char*)> the_watcher = nullptr;
+
+Result run_locked(std::string_view function, Needs needs, const std::function<void()>& body) {
   const Locked m;
   this_thread().function = function = function.substr(0, function.find("_v"));
   try {
@@ -118,7 +123,19 @@ Result call(std::string_view function, Needs needs, const std::function<void()>&
   }
 }
 
+}  // namespace
+
+Result run_call(const char* function, Needs needs, const std::function<void()>& body) {
+  const auto watcher = the_watcher.load();
+  if (watcher != nullptr) watcher(function);
+  const Result result = run_locked(function, needs, body);
+  if (watcher != nullptr) watcher(nullptr);
+  return result;
+}
+
 extern "C" {
+
+void standin_watch(void (*watcher)(const char*)) { the_watcher = watcher; }
 
 void standin_reset() {
   const Locked m;

@@ -210,7 +210,13 @@ inline void require(bool condition, Result error, std::string_view what) {
 enum class Needs : std::uint8_t { nothing, init, context };
 
 /// Runs a driver function: under the lock, counted, and unless a failure is injected.
-Result call(std::string_view function, Needs needs, const std::function<void()>& body);
+Result run_call(const char* function, Needs needs, const std::function<void()>& body);
+
+/// It allocates nothing before the watcher has been told.
+template <typename Body>
+Result call(const char* function, Needs needs, const Body& body) {
+  return run_call(function, needs, std::cref(body));
+}
 
 template <typename Object>
 Object& find(std::map<Handle, Object>& objects, Handle handle) {

@@ -45,6 +45,9 @@ void standin_finish();
 
 /// After `skip` more calls, the next `times` return `error`. With -1 they do so for ever.
 void standin_fail(const char* function, int error, int skip, int times);
+/// `watcher` gets the full name of each function as its call begins, and null as it ends. It runs
+/// on the calling thread, which it may hold up. Null is no watcher.
+void standin_watch(void (*watcher)(const char* function));
 /// Calls to the functions that match a shell pattern, such as "cuMemMap", "cuEvent*" or "*".
 std::uint64_t standin_calls(const char* pattern);
 /// All calls that this thread has made.
