@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <cstdlib>
 #include <thread>
 
 namespace nb = nanobind;
@@ -11,6 +12,7 @@ namespace lowtide::python {
 namespace {
 
 using namespace std::chrono_literals;
+using ThreadId = decltype(PyThread_get_thread_ident());
 
 /// A GIL that is not free by now is probably waiting for the very thread that needs it.
 constexpr auto kWaitForGil = 2s;
@@ -40,16 +42,32 @@ bool holds_gil() {
          running->interp == the_interpreter;
 }
 
+/// No exception can pass through the allocator, so Python is told to raise this one as soon as
+/// `thread` runs again. It takes only a class for that, which here gives the original instance.
+void raise_on(ThreadId thread, nb::handle error) {
+  nb::dict members;
+  members["__new__"] =
+      nb::cpp_function([kept = nb::borrow(error)](const nb::args&) { return kept; });
+  const nb::handle type = error.type();
+  const nb::object carrier = type.type()(type.attr("__name__"), nb::make_tuple(type), members);
+  const auto main =
+      nb::cast<ThreadId>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));
+  // One of a framework's own threads may be unknown to Python.
+  if (PyThreadState_SetAsyncExc(thread, carrier.ptr()) == 0) {
+    PyThreadState_SetAsyncExc(main, carrier.ptr());
+  }
+}
+
 /// Needs the GIL.
-void dispatch(std::uint64_t token, std::size_t size) {
+void dispatch(std::uint64_t token, std::size_t size, ThreadId requester) {
   const nb::error_scope pending_error;
   try {
     nb::handle{the_dispatcher}(token, size);
   } catch (nb::python_error& error) {
-    if (error.matches(PyExc_KeyboardInterrupt)) {
-      PyErr_SetInterrupt();
-    } else {
+    if (error.matches(PyExc_Exception)) {
       error.discard_as_unraisable("a lowtide pressure callback");
+    } else {
+      raise_on(requester, error.value());  // SystemExit and KeyboardInterrupt.
     }
   } catch (...) {
     park_if_closed();
@@ -69,7 +87,7 @@ void PythonCallback::close() { closed = true; }
 void PythonCallback::operator()(const Notice& notice) const {
   if (closed || is_helper) return;
   if (holds_gil()) {
-    dispatch(token_, notice.size);
+    dispatch(token_, notice.size, PyThread_get_thread_ident());
     return;
   }
 
@@ -87,13 +105,16 @@ void PythonCallback::operator()(const Notice& notice) const {
 
 void PythonCallback::start_helper(std::size_t size) const {
   helper_->in_python = false;
-  const auto help = [token = token_, helper = helper_, size] {
+  const auto help = [token = token_, helper = helper_, size,
+                     requester = PyThread_get_thread_ident(), process = getpid()] {
     is_helper = true;
     try {
       if (!closed) {
         const PyGILState_STATE gil = PyGILState_Ensure();
         helper->in_python = true;
-        dispatch(token, size);
+        dispatch(token, size, requester);
+        // The callback has forked. The thread that made the request does not exist in the child.
+        if (getpid() != process) std::_Exit(EXIT_SUCCESS);
         PyGILState_Release(gil);
       }
     } catch (...) {

@@ -103,9 +103,9 @@ class PageDriver : public ChunkMap {
   /// Follows each free that leaves some pages `idle`, and that of every block that could be sparse.
   /// Runs on the warm path. Returns whether DemandPaging::drift has risen.
   virtual bool on_freed(Range /*block*/, Range /*idle*/) noexcept { return false; }
-  /// Whether a memory checker wants to hear of each block, through `mark`.
+  /// Whether `mark` must be called for every block, as for a memory checker.
   [[nodiscard]] virtual bool checked() const { return false; }
-  /// The first `usable` bytes of a block may be touched, and no others.
+  /// The first `usable` bytes of a block may be touched, and no others. 0 means freed.
   virtual void mark(Range /*block*/, std::size_t /*usable*/) noexcept {}
   /// Makes a live block of host memory read as zeros.
   virtual void zero(Range /*block*/) {}

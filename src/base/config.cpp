@@ -39,6 +39,12 @@ HugePages parse_huge_pages(std::string_view text) {
   return *on ? HugePages::kAlways : HugePages::kNever;
 }
 
+bool parse_flag(std::string_view text) {
+  const std::optional<bool> on = text == "0" || text == "1" ? text == "1" : parse_switch(text);
+  if (!on) throw InvalidArgument("use on or off, or 1 or 0");
+  return *on;
+}
+
 struct Row {
   SettingInfo info;
   void (*parse)(Config&, std::string_view);
@@ -88,13 +94,12 @@ constexpr std::array kRows = {
         [](const Config& config) {
           return std::string(kHugePageModes.at(static_cast<std::size_t>(config.huge_pages)));
         }},
+    Row{{"reset_dontfork", "LOWTIDE_RESET_DONTFORK",
+         "undo MADV_DONTFORK on each freed host block, at a system call for each: on or off"},
+        [](Config& config, std::string_view text) { config.reset_dontfork = parse_flag(text); },
+        [](const Config& config) -> std::string { return config.reset_dontfork ? "on" : "off"; }},
     Row{{"log", "LOWTIDE_LOG", "print the pool's decisions to standard error: on or off"},
-        [](Config& config, std::string_view text) {
-          const std::optional<bool> on =
-              text == "0" || text == "1" ? text == "1" : parse_switch(text);
-          if (!on) throw InvalidArgument("use on or off, or 1 or 0");
-          config.log = *on;
-        },
+        [](Config& config, std::string_view text) { config.log = parse_flag(text); },
         [](const Config& config) -> std::string { return config.log ? "on" : "off"; }},
 };
 

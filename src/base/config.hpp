@@ -43,6 +43,7 @@ struct Config {
   /// How long one request may wait for streams.
   std::chrono::milliseconds wait_timeout{10'000};
   HugePages huge_pages = HugePages::kAuto;
+  bool reset_dontfork = false;
   bool log = false;
 
   /// Where each setting that is not at its default came from.

@@ -80,3 +80,71 @@ def test_a_hook_that_drops_the_target_of_mremap_makes_a_move_fail(tmp_path):
     hook = tmp_path / "hook.so"
     output_of(run("cc", "-shared", "-fPIC", "-xc", "-", "-o", hook, stdin=MREMAP_HOOK))
     assert output_of(python(FRAGMENTING_JOB, variables={"LD_PRELOAD": hook})) == "True True\n"
+
+
+REQUESTS = {
+    "numpy": "import numpy; lowtide.install(numpy=True); request = lambda n: numpy.ones(n, 'u1')",
+    "torch": "import torch; lowtide.install(); request = lambda n: torch.empty(n, dtype=torch.int8)",
+}
+
+CALLBACK_JOB = """
+import os, signal, sys, time, lowtide
+{setup}
+lowtide.configure("cpu", limit="64MiB")
+kept = [request(40 << 20)]
+
+def callback():
+    {callback}
+
+lowtide.on_pressure(callback)
+try:
+    try:
+        request(40 << 20)
+        print("served")
+    except (MemoryError, RuntimeError):
+        print("refused")
+except BaseException as error:
+    print(repr(error))
+"""
+
+
+@pytest.mark.parametrize("framework", REQUESTS)
+@pytest.mark.parametrize(
+    ("callback", "raised"),
+    [
+        ("sys.exit(3)", "SystemExit(3)"),
+        ("kept.clear(); sys.exit('stop')", "SystemExit('stop')"),
+        ("raise KeyboardInterrupt", "KeyboardInterrupt()"),
+        ("os.kill(os.getpid(), signal.SIGINT); time.sleep(0.2)", "KeyboardInterrupt()"),
+    ],
+)
+def test_an_exit_or_interrupt_in_a_callback_replaces_the_result(framework, callback, raised):
+    result = python(CALLBACK_JOB.format(setup=REQUESTS[framework], callback=callback))
+    assert output_of(result) == f"{raised}\n"
+
+
+@pytest.mark.parametrize(("framework", "servings"), [("numpy", 2), ("torch", 1)])
+def test_a_child_that_was_forked_in_a_callback_returns_from_it(framework, servings):
+    callback = "kept.clear(); child = os.fork(); child and print('status', os.wait()[1])"
+    result = python(CALLBACK_JOB.format(setup=REQUESTS[framework], callback=callback))
+    assert sorted(output_of(result).splitlines()) == ["served"] * servings + ["status 0"]
+
+
+DONTFORK_JOB = """
+import ctypes, mmap, os, lowtide, numpy
+
+lowtide.install(numpy=True, reset_dontfork=True)
+marked = numpy.ones(8 << 20, "u1")
+address = marked.ctypes.data
+assert ctypes.CDLL(None).madvise(ctypes.c_void_p(address), 8 << 20, mmap.MADV_DONTFORK) == 0
+del marked
+reused = numpy.ones(8 << 20, "u1")
+if os.fork() == 0:
+    os._exit(0 if reused.all() else 1)
+print(reused.ctypes.data == address, os.wait()[1])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has this advice")
+def test_dontfork_does_not_pass_to_the_next_block_when_it_is_reset():
+    assert output_of(python(DONTFORK_JOB)) == "True 0\n"

@@ -64,4 +64,14 @@ def load(path: Path, entry: str, result: type) -> ctypes.CDLL:
             f"lowtide cannot load its PyTorch adapter: {error}\n"
             f"Delete {path} and run `lowtide prepare` on this machine."
         ) from None
+    torch.OutOfMemoryError.__init__ = _init_error  # type: ignore[method-assign]
     return adapter
+
+
+def _init_error(error: RuntimeError, /, *arguments: object) -> None:
+    """Python raises a pending Ctrl-C or SystemExit only while it runs Python code.
+
+    With this, one that came during a refused request takes the place of the error. Otherwise it
+    would be raised inside the user's handler for that error.
+    """
+    RuntimeError.__init__(error, *arguments)

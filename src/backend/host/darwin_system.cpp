@@ -72,6 +72,7 @@ class DarwinSystem final : public System {
         return replace(range, Access::kReadWrite);
       case Advice::kBasePages:
       case Advice::kKeepOnFork:
+      case Advice::kInherit:
         return true;
       case Advice::kHugePages:
       case Advice::kSplit:

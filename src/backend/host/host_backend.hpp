@@ -28,7 +28,7 @@ class HostBackend final : public Backend {
   Budget budget() override { return read_budget_(); }
   PageDriver* pages() override { return &pages_; }
   [[nodiscard]] std::uint64_t system_calls() const override { return system_->calls(); }
-  void configure(const Config& config) override { pages_.set_huge_pages(config.huge_pages); }
+  void configure(const Config& config) override { pages_.configure(config); }
 
  private:
   /// A cache line, the widest vector register, and what PyTorch promises its kernels.

@@ -214,6 +214,9 @@ bool HostPages::renew(PageMap& map, Range pages, Range huge) {
 void HostPages::mark(Range block, std::size_t usable) noexcept {
   poison_.forbid(block);
   poison_.allow(block.first(usable));
+  if (reset_dontfork_ && usable == 0) {
+    system_.advise(block.outer(facts().base_page), Advice::kInherit);
+  }
 }
 
 void HostPages::zero(Range block) {

@@ -14,7 +14,10 @@ class HostPages final : public PageDriver {
  public:
   explicit HostPages(System& system);
 
-  void set_huge_pages(HugePages mode) { huge_pages_ = mode; }
+  void configure(const Config& config) {
+    huge_pages_ = config.huge_pages;
+    reset_dontfork_ = config.reset_dontfork;
+  }
 
   [[nodiscard]] PageTraits page_traits() const override;
   Address reserve(std::size_t size) override;
@@ -25,7 +28,7 @@ class HostPages final : public PageDriver {
   bool shrink(Range reservation, std::size_t size) override;
   DemandPaging* demand_paging() override { return &residency_; }
   bool on_freed(Range block, Range idle) noexcept override;
-  [[nodiscard]] bool checked() const override { return poison_.active(); }
+  [[nodiscard]] bool checked() const override { return poison_.active() || reset_dontfork_; }
   void mark(Range block, std::size_t usable) noexcept override;
   void zero(Range block) override;
   bool before_fork(std::span<const Range> idle) override;
@@ -52,6 +55,7 @@ class HostPages final : public PageDriver {
   PageMaps maps_;
   Residency residency_;
   HugePages huge_pages_ = HugePages::kNever;
+  bool reset_dontfork_ = false;
   Density density_;
   Poison poison_;  // Backed pages are poisoned outside live blocks, and vacant ones never.
 };

@@ -69,6 +69,8 @@ int native_advice(Advice advice) {
       return MADV_WIPEONFORK;
     case Advice::kKeepOnFork:
       return MADV_KEEPONFORK;
+    case Advice::kInherit:
+      return MADV_DOFORK;
   }
   fatal("unknown advice");
 }

@@ -38,6 +38,7 @@ enum class Advice : std::uint8_t {
   kFreeLazily,
   kWipeOnFork,
   kKeepOnFork,
+  kInherit,  ///< Undoes the MADV_DONTFORK that a block's user may have set.
 };
 
 /// Ranges are whole base pages. Any call may fail, and then leaves the range mapped. One that
