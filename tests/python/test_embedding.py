@@ -148,3 +148,14 @@ print(reused.ctypes.data == address, os.wait()[1])
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has this advice")
 def test_dontfork_does_not_pass_to_the_next_block_when_it_is_reset():
     assert output_of(python(DONTFORK_JOB)) == "True 0\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux reserves addresses this way")
+def test_memray_does_not_count_reserved_addresses_as_memory(tmp_path):
+    import memray
+
+    job, capture = tmp_path / "job.py", tmp_path / "capture.bin"
+    job.write_text("import numpy\nkept = numpy.ones(4 << 20)\n")
+    memray_run = ["-m", "memray", "run", "--output", capture, job]
+    assert run(LOWTIDE, "run", "--numpy", *memray_run).returncode == 0
+    assert memray.FileReader(capture).metadata.peak_memory < 1 << 30

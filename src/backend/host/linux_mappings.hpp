@@ -2,6 +2,8 @@
 #pragma once
 
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "base/bytes.hpp"
 
@@ -12,9 +14,15 @@ inline constexpr int kMremapDontUnmap = 4;           // Linux 5.7
 inline constexpr int kMapFixedNoReplace = 0x100000;  // Linux 4.17
 inline constexpr int kMadvCold = 20;                 // Linux 5.4
 
+/// Addresses with no access bypass the C library, where profilers such as memray would count them
+/// as memory.
 inline void* map(Range range, int protection, int flags) {
-  return mmap(to_pointer(range.begin), range.size, protection, MAP_PRIVATE | MAP_ANONYMOUS | flags,
-              -1, 0);
+  flags |= MAP_PRIVATE | MAP_ANONYMOUS;
+  if (protection != PROT_NONE) {
+    return mmap(to_pointer(range.begin), range.size, protection, flags, -1, 0);
+  }
+  return to_pointer(static_cast<Address>(
+      syscall(SYS_mmap, range.begin, range.size, long{PROT_NONE}, long{flags}, -1L, 0L)));
 }
 
 /// A library that hooks `mremap` may drop its last argument, as UCX did before 2023. The pages then

@@ -102,6 +102,8 @@ class LinuxSystem final : public System {
   }
 
   bool replace(Range range, Access access) override {
+    // An RDMA library hooks the C library to learn that memory has gone, and `map` would bypass it.
+    if (access == Access::kNone) advise(range, Advice::kDiscard);
     ++calls_;
     if (map(range, native_protection(access), MAP_FIXED) != MAP_FAILED) return true;
     return reclaim(range, access);
