@@ -4,7 +4,9 @@
 
 #include <chrono>
 #include <cstdlib>
+#include <optional>
 #include <thread>
+#include <utility>
 
 namespace nb = nanobind;
 
@@ -44,7 +46,7 @@ bool holds_gil() {
 
 /// No exception can pass through the allocator, so Python is told to raise this one as soon as
 /// `thread` runs again. It takes only a class for that, which here gives the original instance.
-void raise_on(ThreadId thread, nb::handle error) {
+void raise_on(ThreadId thread, nb::handle error) try {
   nb::dict members;
   members["__new__"] =
       nb::cpp_function([kept = nb::borrow(error)](const nb::args&) { return kept; });
@@ -56,6 +58,8 @@ void raise_on(ThreadId thread, nb::handle error) {
   if (PyThreadState_SetAsyncExc(thread, carrier.ptr()) == 0) {
     PyThreadState_SetAsyncExc(main, carrier.ptr());
   }
+} catch (nb::python_error& failure) {
+  failure.discard_as_unraisable("a lowtide pressure callback");
 }
 
 /// Needs the GIL.
@@ -108,17 +112,19 @@ void PythonCallback::start_helper(std::size_t size) const {
   const auto help = [token = token_, helper = helper_, size,
                      requester = PyThread_get_thread_ident(), process = getpid()] {
     is_helper = true;
+    std::optional<PyGILState_STATE> gil;
     try {
       if (!closed) {
-        const PyGILState_STATE gil = PyGILState_Ensure();
+        gil = PyGILState_Ensure();
         helper->in_python = true;
         dispatch(token, size, requester);
         // The callback has forked. The thread that made the request does not exist in the child.
         if (getpid() != process) std::_Exit(EXIT_SUCCESS);
-        PyGILState_Release(gil);
+        PyGILState_Release(*std::exchange(gil, {}));
       }
     } catch (...) {
       park_if_closed();
+      if (gil) PyGILState_Release(*gil);
     }
     helper->process = 0;
     ++helper->finished;

@@ -181,6 +181,10 @@ enum class Streams : std::uint8_t {
   kOrdered,    ///< A stream may reuse its own freed blocks at once.
 };
 
+/// A stream whose work reaches the device as it is recorded, if it also `commits_anywhere`. Only
+/// such work is sure to be covered by Backend::all_work.
+class EagerStream : public Stream {};
+
 struct DeviceTraits {
   /// The kind, and after a colon which one: "cpu", "vulkan:0". Settings select devices by it.
   std::string name;

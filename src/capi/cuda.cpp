@@ -160,6 +160,7 @@ lowtide_status lowtide_cuda_end_capture() {
 lowtide_status lowtide_cuda_visit_layout(int device, lowtide_cuda_visitor visit, void* context) {
   return guarded([&] {
     if (visit == nullptr) reject_null("visit");
+    shared->require_no_fork();
     Card* card = shared->existing_card(device);
     if (card == nullptr) return;
     std::vector<lowtide_cuda_piece> pieces;

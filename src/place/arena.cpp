@@ -31,7 +31,7 @@ void Arena::shorten(ExtentId id, std::size_t size) {
 }
 
 ExtentId Arena::detach(ExtentId id, Range part) {
-  assert(page_size_ == 0 ? part == idle_part(extents_[id]) : part == part.inner(page_size_));
+  assert(is_free(id) || part == part.inner(page_size_));
   const ExtentState state = is_free(id) ? ExtentState::kLeaving : ExtentState::kFilling;
   id = isolate(id, part);
   extents_[id].state = state;

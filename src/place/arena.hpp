@@ -41,6 +41,7 @@ class Arena {
   static constexpr std::size_t kMaxNewExtents = 2;
 
   [[nodiscard]] Tier tier() const { return tier_; }
+  [[nodiscard]] const ArenaTotals& totals() const { return totals_; }
   [[nodiscard]] const SizeIndex& free_extents() const { return free_; }
   [[nodiscard]] const SizeIndex& vacant_extents() const { return vacant_; }
 
@@ -117,8 +118,7 @@ class Arena {
   /// Cuts a vacant extent that ends its reservation to `size` bytes.
   void shorten(ExtentId id, std::size_t size);
 
-  /// Takes whole pages or a whole heap out of a free or vacant extent for a driver call, and
-  /// returns their extent.
+  /// Takes `part` out of a free or vacant extent during a driver call, and returns its extent.
   ExtentId detach(ExtentId id, Range part);
   /// Ends that call, which has backed or vacated the first `done` bytes. May create one extent.
   void attach(ExtentId id, std::size_t done) noexcept;

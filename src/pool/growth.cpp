@@ -31,7 +31,7 @@ Room room_for(PoolCore& pool, const PoolGuard& guard, const Order& order) REQUIR
           .may_unmap = guard.may_call_device()};
 }
 
-/// Has the store supply memory for one request, and counts that as a miss.
+/// Has the store supply memory for one request.
 bool supply(PoolCore& pool, const PoolGuard& guard, const Order& order, Placement::Need need,
             Time now) REQUIRES(pool.lock) {
   Store& store = *pool.store;
@@ -39,7 +39,6 @@ bool supply(PoolCore& pool, const PoolGuard& guard, const Order& order, Placemen
   const std::size_t moved = store.moved();
   if (!store.supply(need, room_for(pool, guard, order))) return false;
 
-  pool.ledger.count_miss();
   pool.collector.review(now);
   if (pool.schedule.scheduler != nullptr) pool.schedule.scheduler->start();
   if (pool.config.log) {
@@ -70,12 +69,21 @@ Address place_or_grow(PoolCore& pool, const PoolGuard& guard, const Order& order
 
   const Time now = pool.now();
   prepare_to_grow(pool, guard, order.size, now);
-  if (slot && supply(pool, guard, order, placement.slot_need(), now)) return placement.place(spot);
-  // Another thread may take what was supplied while the store had dropped the lock.
-  do {
-    spot = pool.streams.spot_for(order);
-    block = placement.place_in_extent(spot, Placement::kAllProbes);
-  } while (block == 0 && supply(pool, guard, order, placement.extent_need(spot), now));
+  if (slot && supply(pool, guard, order, placement.slot_need(), now)) {
+    block = placement.place(spot);
+  } else {
+    // The collector may have dropped the lock, and a slot has not searched the extents yet.
+    const auto search = [&] {
+      pool.lock.assert_held();
+      return placement.place_in_extent(spot = pool.streams.spot_for(order), Placement::kAllProbes);
+    };
+    if (block = search(); block != 0) return block;
+    // It repeats only if the request has changed its arena while the store had dropped the lock.
+    while (block == 0 && supply(pool, guard, order, placement.extent_need(spot), now)) {
+      block = search();
+    }
+  }
+  if (block != 0) pool.ledger.count_miss();
   return block;
 }
 

@@ -1,5 +1,7 @@
 #include "pool/maintenance.hpp"
 
+#include <thread>
+
 namespace lowtide {
 namespace {
 
@@ -28,6 +30,7 @@ std::size_t empty_cache(PoolCore& pool, Duration most_wait) {
   std::vector<std::shared_ptr<Stream>> dropped;  // Outlives the lock.
   PoolGuard guard(pool);
   flush_streams(pool, guard, Flush::kAllAndWait, most_wait);
+  wait_for_transfers(pool, guard, most_wait);
   if (!guard.may_call_device()) return 0;
   pool.streams.poll();
   dropped = pool.streams.prune();
@@ -54,8 +57,9 @@ std::size_t collect(PoolCore& pool) {
 
 void enforce_limit(PoolCore& pool) {
   PoolGuard guard(pool);
-  if (pool.store->reserved() <= pool.gauge.limit()) return;
+  if (pool.store->committed() <= pool.gauge.limit()) return;
   flush_streams(pool, guard, Flush::kAllAndWait);
+  wait_for_transfers(pool, guard, pool.config.wait_timeout);
   if (!guard.may_call_device()) return;
   pool.streams.poll();
   const std::size_t over = excess(pool.store->reserved(), pool.gauge.limit());
@@ -97,6 +101,17 @@ void flush_streams(PoolCore& pool, PoolGuard& guard, Flush flush, Duration most_
       stream->wait(tick, std::max(timeout - (pool.now() - start), Duration::zero()));
     }
   });
+}
+
+bool wait_for_transfers(PoolCore& pool, PoolGuard& guard, Duration most_wait) {
+  const std::uint64_t last = pool.store->last_transfer();
+  if (pool.store->settled(last)) return false;
+  const Time start = std::chrono::steady_clock::now();
+  while (!pool.orphaned() && !pool.store->settled(last) &&
+         std::chrono::steady_clock::now() - start < most_wait) {
+    guard.unlocked([] { std::this_thread::sleep_for(std::chrono::microseconds(100)); });
+  }
+  return true;
 }
 
 // Cache does not count, since a request can have it without any stream's help.

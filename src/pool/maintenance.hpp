@@ -27,6 +27,11 @@ enum class Flush : std::uint8_t {
 void flush_streams(PoolCore& pool, PoolGuard& guard, Flush flush,
                    Duration most_wait = Duration::max()) REQUIRES(pool.lock);
 
+/// Lets the driver calls that other threads have under way now come to an end. Returns false if
+/// there are none.
+bool wait_for_transfers(PoolCore& pool, PoolGuard& guard, Duration most_wait = Duration::max())
+    REQUIRES(pool.lock);
+
 /// Adaptive commit: above the low watermark, asks the streams' owners to submit their work.
 void commit_if_tight(PoolCore& pool, const PoolGuard& guard) noexcept REQUIRES(pool.lock);
 

@@ -54,6 +54,7 @@ class LOWTIDE_ANNOTATE(scoped_lockable) PoolGuard {
     int waiters;
 
     ~Relock() NO_LOCK_ANALYSIS {
+      guard.pass_.drop();  // So that a capture waits for one call, not for a series of them.
       guard.pass_.renew();
       guard.pool_.lock.lock();
       guard.pool_.streams.waiters -= waiters;

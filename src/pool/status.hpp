@@ -11,7 +11,7 @@ namespace lowtide {
 /// callers, so the core returns them. It throws only for a bad argument or a failing driver.
 struct [[nodiscard]] Status {
   lowtide_status code = LOWTIDE_OK;
-  std::string message = {};
+  std::string message;
 
   [[nodiscard]] bool ok() const { return code == LOWTIDE_OK; }
 

@@ -70,7 +70,8 @@ Lane& StreamTable::lane_for(PrivatePool owner, StreamId stream) {
             .stream = stream,
             .entry = stream == kNoStream ? nullptr : &entry(stream)};
   spare->lane->held = owner != PrivatePool::kNone;
-  spare->lane->eager = stream != kNoStream && entry(stream).commits_anywhere;
+  spare->lane->eager = stream != kNoStream && entry(stream).commits_anywhere &&
+                       dynamic_cast<const EagerStream*>(entry(stream).stream.get()) != nullptr;
   return *spare->lane;
 }
 

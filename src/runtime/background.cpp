@@ -32,7 +32,7 @@ class Thread final : public Scheduler {
  public:
   void start() noexcept override;
   void wake() noexcept override;
-  void stop_at_exit();
+  static void stop_at_exit();
   void reset_in_child();
   [[nodiscard]] bool started() const { return started_; }
 
@@ -126,7 +126,7 @@ void Thread::reset_in_child() {
 Scheduler& scheduler() { return the_thread(); }
 
 void on_new_driver() {
-  if (the_thread().started()) the_thread().stop_at_exit();
+  if (the_thread().started()) Thread::stop_at_exit();
 }
 
 }  // namespace lowtide::background

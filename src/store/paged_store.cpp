@@ -229,12 +229,17 @@ PagedStore::Outcome PagedStore::attempt(Arena& arena, const Site& site, std::siz
   if (fresh > excess(ceiling, committed())) return Outcome::kRefused;
 
   Transfer transfer(extents_, totals_, fresh);
+  // Donors first. One may be the back of an extent whose front, which keeps its id, is in the site.
+  for (const Idle& donor : donors) transfer.add_donor(donor);
   for (ExtentId id = site.first; id != kNoExtent; id = extents_[id].after) {
     const Range pages = extents_[id].range.overlap(site.pages);
     if (pages.empty()) break;
-    if (extents_[id].state == ExtentState::kVacant) transfer.add_target(arena, id, pages);
+    if (extents_[id].state == ExtentState::kVacant) {
+      transfer.add_target(arena, id, pages);
+    } else if (blocking_ && extents_[id].state == ExtentState::kFree) {
+      transfer.keep(arena, id, pages);
+    }
   }
-  for (const Idle& donor : donors) transfer.add_donor(donor);
   return call_driver([&, chunk = chunking_.size()] { return fill(transfer, fresh, chunk); });
 }
 

@@ -3,13 +3,21 @@
 #include <algorithm>
 
 namespace lowtide {
+namespace {
+
+void mark_cold(Extent& extent, std::int64_t since) {
+  extent.cold_units = kAllCold;
+  extent.cold_since = static_cast<Stamp>(since);
+}
+
+}  // namespace
 
 Store::Store(const Parts& parts)
     : placement_(parts.placement),
       extents_(parts.placement.extents()),
       owned_(parts.owned),
-      owner_(parts.owner),
       blocking_(parts.backend.traits().blocking),
+      owner_(parts.owner),
       all_work_(parts.backend.all_work()) {
   assert(blocking_ || all_work_ == nullptr);
 }
@@ -28,8 +36,8 @@ bool Store::work_ends_within(Duration wait) const {
     const Tick tick = all_work_->recording();
     all_work_->commit();
     return all_work_->wait(tick, wait);
-  } catch (const std::runtime_error&) {
-    return false;  // The next reading of the budget reports a lost device.
+  } catch (const std::exception&) {
+    return false;  // If the device is lost, the next reading of the budget reports that.
   }
 }
 
@@ -38,8 +46,7 @@ void Store::age(Time now) {
   for (const Idle& idle : placement_.find_idle(SIZE_MAX, uses_barriers())) {
     Extent& extent = extents_[idle.extent];
     if (releasable(idle.arena->cold_part(extent), SIZE_MAX).empty()) {
-      extent.cold_units = kAllCold;
-      extent.cold_since = static_cast<Stamp>(now_);
+      mark_cold(extent, now_);
     } else if (placement_.lane_of(idle.extent).open()) {
       on_cold(idle);
     }
@@ -92,7 +99,24 @@ void Store::advance_barriers() {
 }
 
 std::size_t Store::release(std::size_t wanted, Duration wait) {
-  return release_oldest(placement_.find_idle(SIZE_MAX), wanted, wait);
+  const bool long_wait = all_work_ != nullptr && wait > kBriefWait;
+  const std::size_t released = long_wait ? release_after_waiting(wanted, wait) : 0;
+  return released +
+         release_oldest(placement_.find_idle(SIZE_MAX), excess(wanted, released), kBriefWait);
+}
+
+// The cache stays usable during the wait, since the device may be waiting for a thread that needs
+// it. So it is only marked cold, and what is still cold afterwards is what no work can use.
+std::size_t Store::release_after_waiting(std::size_t wanted, Duration wait) {
+  const std::vector<Idle> found = placement_.find_idle(SIZE_MAX);
+  if (found.empty() || wanted == 0) return 0;
+  const std::int64_t marked_at = now_++;  // Whatever goes cold from here on is younger.
+  for (const Idle& idle : found) {
+    Extent& extent = extents_[idle.extent];
+    if (idle.arena->cold_part(extent) != idle.range) mark_cold(extent, marked_at);
+  }
+  if (!call_driver([&] { return work_ends_within(wait); })) return 0;
+  return release_oldest(find_cold(now_ - marked_at), wanted, std::nullopt);
 }
 
 std::size_t Store::release_oldest(std::vector<Idle> found, std::size_t wanted,

@@ -57,7 +57,7 @@ class Store {
   [[nodiscard]] std::size_t reserved() const { return totals_.grown - totals_.released; }
   /// With the growth that is under way.
   [[nodiscard]] std::size_t committed() const { return reserved() + totals_.incoming; }
-  /// The idle memory that is on its way out.
+  /// The idle memory that transfers have detached.
   [[nodiscard]] std::size_t detached() const { return totals_.outgoing; }
   // Running totals.
   [[nodiscard]] std::size_t grown() const { return totals_.grown; }
@@ -124,6 +124,7 @@ class Store {
   ExtentTable& extents_;
   OwnedRanges& owned_;
   StoreTotals totals_;
+  const bool blocking_;
 
  private:
   struct Relock {
@@ -139,6 +140,7 @@ class Store {
 
   [[nodiscard]] bool uses_barriers() const { return all_work_ != nullptr && !vacating_waits(); }
   void advance_barriers();
+  std::size_t release_after_waiting(std::size_t wanted, Duration wait);
   /// -1 for memory that has been used since the last call of `age`.
   [[nodiscard]] std::int64_t age_of(const Idle& idle) const;
   std::vector<Idle> find_cold(std::int64_t min_age);
@@ -147,7 +149,6 @@ class Store {
                              std::optional<Duration> wait);
 
   Owner& owner_;
-  const bool blocking_;
   Stream* const all_work_;
   std::int64_t now_ = 0;  // In milliseconds, as of the last call of `age`.
   std::optional<Barrier> barrier_;

@@ -10,8 +10,7 @@ Transfer::Transfer(ExtentTable& extents, StoreTotals& totals, std::size_t growth
 
 Transfer::~Transfer() {
   assert(grown <= growth_ + released);
-  for (const Piece& donor : donors) totals_.outgoing -= donor.range.size;
-  for (std::vector<Piece>* pieces : {&targets, &donors}) {
+  for (std::vector<Piece>* pieces : {&targets, &donors, &kept_}) {
     for (Piece& piece : *pieces) {
       piece.spare.give_back();
       if (piece.extent != kNoExtent) piece.arena->attach(piece.extent, piece.done);
@@ -21,6 +20,7 @@ Transfer::~Transfer() {
   totals_.released += released;
   totals_.moved += moved;
   totals_.incoming -= growth_;
+  totals_.outgoing -= outgoing_;
   std::erase(totals_.transfers, number_);
 }
 
@@ -32,7 +32,11 @@ void Transfer::add_target(Arena& arena, ExtentId vacant, Range pages) {
 void Transfer::add_donor(const Idle& idle) {
   assert(extents_[idle.extent].state == ExtentState::kFree);
   detach(donors, *idle.arena, idle.extent, idle.range);
-  totals_.outgoing += idle.range.size;
+}
+
+void Transfer::keep(Arena& arena, ExtentId free, Range part) {
+  assert(extents_[free].state == ExtentState::kFree);
+  detach(kept_, arena, free, part);
 }
 
 // All that can throw comes first.
@@ -40,7 +44,10 @@ void Transfer::detach(std::vector<Piece>& pieces, Arena& arena, ExtentId id, Ran
   SpareExtent spare(extents_);
   extents_.make_room(Arena::kMaxNewExtents);
   pieces.push_back({&arena, kNoExtent, range, std::move(spare)});
+  const std::size_t idle = arena.totals().idle;
   pieces.back().extent = arena.detach(id, range);
+  outgoing_ += idle - arena.totals().idle;
+  totals_.outgoing += idle - arena.totals().idle;
 }
 
 }  // namespace lowtide

@@ -16,7 +16,7 @@ struct StoreTotals {
 
   // Of the transfers that are under way.
   std::size_t incoming = 0;              ///< The most that they may grow by.
-  std::size_t outgoing = 0;              ///< Their donors.
+  std::size_t outgoing = 0;              ///< The idle memory that they have detached.
   std::vector<std::uint64_t> transfers;  ///< Their numbers, in order.
   std::uint64_t last_transfer = 0;
 };
@@ -49,6 +49,8 @@ class Transfer {
 
   void add_target(Arena& arena, ExtentId vacant, Range pages);
   void add_donor(const Idle& idle);
+  /// Free memory that the new block will need too, so that no other thread takes it meanwhile.
+  void keep(Arena& arena, ExtentId free, Range part);
 
   // These belong to the calling thread, and need no lock.
   std::vector<Piece> targets;
@@ -64,6 +66,8 @@ class Transfer {
   StoreTotals& totals_;
   std::size_t growth_;
   std::uint64_t number_;
+  std::vector<Piece> kept_;
+  std::size_t outgoing_ = 0;
 };
 
 }  // namespace lowtide

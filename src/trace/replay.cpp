@@ -1,5 +1,6 @@
 #include "lowtide/replay.hpp"
 
+#include "base/text.hpp"
 #include "base/values.hpp"
 #include "trace/player.hpp"
 

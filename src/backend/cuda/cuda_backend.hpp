@@ -46,12 +46,16 @@ class PinnedBackend final : public Backend, private HeapDriver {
  public:
   /// It is part of the memory of `host`, and shares its budget.
   PinnedBackend(const Context& context, std::unique_ptr<Backend> host)
-      : context_(context), host_(std::move(host)) {}
+      : context_(context), host_(std::move(host)), all_work_(context, nullptr) {
+    all_work_.mark_transient();
+  }
 
   [[nodiscard]] DeviceTraits traits() const override;
   Budget budget() override { return host_->budget(); }
   HeapDriver* heaps() override { return this; }
   [[nodiscard]] std::uint64_t system_calls() const override { return calls_; }
+  /// Of one card. Freeing waits for every card by itself; this only shows when not to try.
+  Stream* all_work() override { return &all_work_; }
 
  private:
   [[nodiscard]] HeapTraits heap_traits() const override;
@@ -61,6 +65,7 @@ class PinnedBackend final : public Backend, private HeapDriver {
   const Context context_;
   const Driver& api_ = context_.api();
   std::unique_ptr<Backend> host_;
+  EventStream all_work_;
   std::atomic<std::uint64_t> calls_ = 0;
 };
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <deque>
 
+#include "backend/backend.hpp"
 #include "backend/cuda/driver.hpp"
 #include "base/lock.hpp"
 #include "lowtide/stream.hpp"
@@ -13,7 +14,7 @@ namespace lowtide::cuda {
 ///
 /// Work goes to the stream behind the pool's back, so there is always a tick being recorded. No
 /// event is made until someone needs to know, so a stream that reuses its own blocks costs nothing.
-class EventStream final : public Stream {
+class EventStream final : public EagerStream {
  public:
   EventStream(const Context& context, StreamHandle handle) : context_(context), handle_(handle) {}
   ~EventStream() override;

@@ -28,7 +28,7 @@ struct StreamSpec {
 };
 
 /// Thread-safe. It never blocks: a wait advances the device's clock instead.
-class SimStream final : public Stream {
+class SimStream final : public EagerStream {
  public:
   SimStream(const StreamSpec& spec, Meter& meter, Faults& faults, Audit& audit)
       : spec_(spec), meter_(meter), faults_(faults), audit_(audit) {}

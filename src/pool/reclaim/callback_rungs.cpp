@@ -9,7 +9,11 @@ namespace {
 constexpr int kMaxCalls = 100'000;
 /// Memory was freed during a call but taken again before it returned. Another thread may have
 /// overtaken the request, so the callback is called again; but it may have taken the memory itself.
-constexpr int kMaxTimesOvertaken = 64;
+/// It gets many more calls only while the memory would have been enough.
+int most_times_overtaken(std::size_t taken, std::size_t request) {
+  if (taken == 0) return 0;
+  return taken < request ? 3 : 64;
+}
 
 /// One that is backing off gives up its turn, but is still tried before a refusal if enough has
 /// been allocated since its last call.
@@ -62,7 +66,10 @@ Progress call_back(PoolCore& pool, PoolGuard& guard, Shortage& shortage, bool la
   if (recovered > 0) {
     called->ever_recovered = true;
     listener->reset_backoff();
-  } else if (lowest == before.current || ++shortage.times_overtaken > kMaxTimesOvertaken) {
+  } else if (shortage.times_overtaken <
+             most_times_overtaken(before.current - lowest, shortage.order.size)) {
+    ++shortage.times_overtaken;
+  } else {
     called->spent = true;
     if (!called->ever_recovered) listener->back_off(start, pool.now(), allocated.total);
   }

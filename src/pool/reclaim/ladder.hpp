@@ -22,7 +22,7 @@ struct Shortage {
 
   const Order& order;
   Duration wait_left;  ///< Of `wait_timeout`.
-  /// The rungs that have done all they can, one bit each. Whoever frees a block clears it.
+  /// The rungs that have done all they can, one bit each. A rung that sees memory freed clears it.
   std::uint32_t spent_rungs = 0;
 
   // For the stream rung.
@@ -30,17 +30,19 @@ struct Shortage {
   bool stalled = false;  ///< The last wait timed out.
 
   // For the callback rungs.
-  std::vector<Called> called = {};
+  std::vector<Called> called;
   int calls = 0;
   int times_overtaken = 0;
 
+  // For the cache rungs.
   int waits_for_driver = 0;
+  int releases = 0;
 };
 
 enum class Progress : std::uint8_t {
   kNone,  ///< Nothing has changed, so the next rung has its turn.
   kSome,  ///< Another search is worthwhile, and the rung may have more to give.
-  kAll,   ///< The same, but it has nothing more until a block is freed.
+  kAll,   ///< The same, but it has nothing more until another rung frees memory.
 };
 
 /// One way to make room.

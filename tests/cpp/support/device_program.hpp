@@ -301,9 +301,17 @@ class DeviceProgram {
     last_stats_ = stats;
   }
 
+  /// Of a free piece. Behind a fence, chunks play no part.
+  std::size_t idle_bytes(const Segment& segment, const Piece& piece, bool behind_fence) {
+    const sim::Spec& spec = device_.spec();
+    if (!spec.paged) return segment.pieces.size() == 1 ? piece.size : 0;
+    const Range pages = Range{to_address(piece.address), piece.size}.inner(spec.page_size);
+    if (behind_fence || spec.max_chunk == 0) return pages.size;
+    return PoolCore::of(pool_).pages->whole_chunks(pages).size;
+  }
+
   /// Works out each state's bytes from where the free memory lies, and from the model's own fences.
   void check_free_memory(const Stats& stats, std::size_t queued) {
-    const sim::Spec& spec = device_.spec();
     std::size_t in_queues = 0;
     std::size_t fenced = 0;
     std::size_t cached = 0;
@@ -315,16 +323,10 @@ class DeviceProgram {
       for (const Piece& piece : segment.pieces) {
         if (piece.state == Piece::State::kPending) in_queues += piece.size;
         if (piece.state != Piece::State::kFree) continue;
-        Range idle{to_address(piece.address), piece.size};
-        if (spec.paged) idle = idle.inner(spec.page_size);
-        if (!spec.paged && segment.pieces.size() > 1) idle = {};
         if (private_pool_ != PrivatePool::kNone && segment.private_pool == private_pool_) {
           held += piece.size;
-        } else if (behind_fence) {
-          fenced += idle.size;
         } else {
-          cached +=
-              (spec.max_chunk > 0 ? PoolCore::of(pool_).pages->whole_chunks(idle) : idle).size;
+          (behind_fence ? fenced : cached) += idle_bytes(segment, piece, behind_fence);
         }
       }
     }
