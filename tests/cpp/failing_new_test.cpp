@@ -10,6 +10,7 @@ namespace lowtide::test {
 namespace {
 
 TEST(NoMemoryForRecords, AHostPoolStaysWhole) {
+  SKIP_UNLESS_NEW_CAN_FAIL();
   std::optional<Pool> pool;
   const auto renew = [&] { pool.emplace(Settings{{"limit", "64MiB"}}); };
   renew();
@@ -39,6 +40,7 @@ TEST(NoMemoryForRecords, AHostPoolStaysWhole) {
 LOWTIDE_ON_EACH_STORE(FreeingWithNoMemory);
 
 TEST_P(FreeingWithNoMemory, LeavesNothingPending) {
+  SKIP_UNLESS_NEW_CAN_FAIL();
   for (const Streams kind : {Streams::kUnordered, Streams::kOrdered}) {
     AuditedDevice device(spec({.streams = kind}));
     SimPool pool(device);
@@ -61,6 +63,7 @@ TEST_P(FreeingWithNoMemory, LeavesNothingPending) {
 }
 
 TEST(NoMemoryForRecords, AnEndedSubscriptionIsNotCalled) {
+  SKIP_UNLESS_NEW_CAN_FAIL();
   Pool pool;
   int calls = 0;
   const Subscription other = pool.subscribe(Event::kFreed, [](const Notice&) {});

@@ -36,6 +36,7 @@ TEST_F(Cuda, APoolIsMadeWhileAnotherThreadsCallbackChangesTheDefaults) {
 }
 
 TEST_F(Cuda, NothingLeaksOrStaysPendingWhenRecordsCannotGrow) {
+  SKIP_UNLESS_NEW_CAN_FAIL();
   for (const bool virtual_memory : {true, false}) {
     const auto own = std::make_shared<cuda::EventStream>(context, late_stream());
     const auto other = std::make_shared<cuda::EventStream>(context, late_stream());

@@ -9,7 +9,7 @@ thread_local int successes_left = -1;
 thread_local bool new_has_thrown = false;
 thread_local bool new_is_exempt = false;
 
-void* allocate_or_fail(std::size_t size) {
+[[maybe_unused]] void* allocate_or_fail(std::size_t size) {
   if (!new_is_exempt && successes_left == 0) {
     new_has_thrown = true;
     throw std::bad_alloc();
@@ -32,6 +32,7 @@ void FailingNew::exempt(bool exempt) { new_is_exempt = exempt; }
 
 }  // namespace lowtide::test
 
+#ifndef __SANITIZE_THREAD__
 // A sanitizer has its own of each form, so all that pair with these must be replaced too.
 void* operator new(std::size_t size) { return lowtide::test::allocate_or_fail(size); }
 void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept {
@@ -44,3 +45,4 @@ void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept {
 void operator delete(void* block) noexcept { std::free(block); }
 void operator delete(void* block, std::size_t /*size*/) noexcept { std::free(block); }
 void operator delete(void* block, const std::nothrow_t& /*tag*/) noexcept { std::free(block); }
+#endif

@@ -5,6 +5,13 @@
 
 #include <new>
 
+// ThreadSanitizer keeps its own, by whose callers it tells the Vulkan driver's memory from ours.
+#ifdef __SANITIZE_THREAD__
+#define SKIP_UNLESS_NEW_CAN_FAIL() GTEST_SKIP() << "operator new is the sanitizer's"
+#else
+#define SKIP_UNLESS_NEW_CAN_FAIL() static_cast<void>(0)
+#endif
+
 namespace lowtide::test {
 
 /// While it lives, this thread's `operator new` succeeds `successes` times and then always throws.
