@@ -84,11 +84,12 @@ def test_a_hook_that_drops_the_target_of_mremap_makes_a_move_fail(tmp_path):
 
 REQUESTS = {
     "numpy": "import numpy; lowtide.install(numpy=True); request = lambda n: numpy.ones(n, 'u1')",
-    "torch": "import torch; lowtide.install(); request = lambda n: torch.empty(n, dtype=torch.int8)",
+    "torch": "import torch; lowtide.install(); request = lambda n: torch.empty(n, dtype=bool)",
 }
 
 CALLBACK_JOB = """
 import os, signal, sys, time, lowtide
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background shell job ignores it.
 {setup}
 lowtide.configure("cpu", limit="64MiB")
 kept = [request(40 << 20)]

@@ -64,7 +64,7 @@ def load(path: Path, entry: str, result: type) -> ctypes.CDLL:
             f"lowtide cannot load its PyTorch adapter: {error}\n"
             f"Delete {path} and run `lowtide prepare` on this machine."
         ) from None
-    torch.OutOfMemoryError.__init__ = _init_error  # type: ignore[method-assign]
+    torch.OutOfMemoryError.__init__ = _init_error
     return adapter
 
 
