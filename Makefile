@@ -4,7 +4,7 @@
 #   make test        the C++ and Python tests (or test-cpp, test-python, test-cuda)
 #   make test-kernel containers on a real kernel, in a guest (test-kernel-long: all of it)
 #   make sanitize    the C++ tests under ASan with UBSan, and under TSan (or test-asan, test-tsan)
-#   make soak        100 million checked operations across threads, forks and changing limits
+#   make soak        100 million checked operations, then a job whose members are killed and stopped
 #   make fuzz        fuzz the pool's operations (MINUTES=20)
 #   make test-foreign  NumPy's tests and PyTorch's operator samples, with and without lowtide
 #   make test-install  a wheel, a source distribution and git, each in a new environment
@@ -74,12 +74,14 @@ build/guest-kernel: | system-kernel
 # Long tests
 
 OPERATIONS ?= 100000000
+DISTURBANCES ?= 10000
 MINUTES ?= 20
 
 soak: system-build system-test
 	$(configure) -DCMAKE_BUILD_TYPE=Release -DLOWTIDE_BUILD_STRESS=ON
 	cmake --build build/$@
 	build/$@/tests/stress/lowtide_soak $(OPERATIONS)
+	build/$@/tests/stress/lowtide_job_soak $(DISTURBANCES)
 
 fuzz: system-build system-test system-fuzz
 	$(configure) -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19 -DLOWTIDE_VULKAN=off \

@@ -39,5 +39,7 @@ LOWTIDE_API void check_environment();
 
 /// A byte count for people: "512 B", "1.50 GiB".
 LOWTIDE_API std::string format_bytes(std::uint64_t bytes);
+/// A size as a setting takes it, such as "300MiB". Throws InvalidArgument.
+LOWTIDE_API std::uint64_t parse_size(std::string_view text);
 
 }  // namespace lowtide

@@ -1,6 +1,7 @@
 // What a device must supply. A back end translates to its driver and holds no pool policy.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <functional>
@@ -39,15 +40,39 @@ inline constexpr std::size_t kSparseSize = kMiB;
 /// shows less than the pool has granted. The pool's lock is held during every call.
 class DemandPaging {
  public:
+  /// The backed bytes that are not charged yet, leaving out those of sparse blocks.
+  struct Unwritten {
+    std::size_t known = 0;
+    /// The system may have taken this much more, if `taken` has risen by as much from this.
+    std::size_t lazy = 0;
+    std::size_t taken = 0;
+
+    [[nodiscard]] std::size_t at_most(std::size_t taken_now) const {
+      return known + std::min(lazy, taken_now - taken);
+    }
+  };
+
+  /// Hears of bytes that are about to become unwritten again. If they are `unshared`, the system's
+  /// figure will not fall by as much.
+  using Listener = std::function<void(std::size_t bytes, bool unshared)>;
+
   virtual ~DemandPaging() = default;
 
-  /// At least the backed bytes that are not charged yet, leaving out those of sparse blocks.
-  virtual std::size_t unwritten() = 0;
-  /// Makes that figure exact, at a few microseconds for each page that it includes.
+  virtual void listen(Listener listener) = 0;
+
+  [[nodiscard]] virtual Unwritten unwritten() const = 0;
+  /// All the offered bytes that the system has taken, from any process. It reads a file.
+  virtual std::size_t taken() = 0;
+  /// Makes the unwritten bytes exact, at a few microseconds for each page that it includes.
   virtual void recount() = 0;
   /// What the pool's claim on the budget has changed by, other than by backing and releasing
   /// pages. It wraps around: only differences mean anything.
   [[nodiscard]] virtual std::size_t drift() const = 0;
+
+  /// All the bytes that it has put on base pages, where writing takes a fault for each.
+  [[nodiscard]] virtual std::size_t on_base_pages() const = 0;
+  /// The backed bytes that came with a fork, and are still the parent's too.
+  [[nodiscard]] virtual std::size_t inherited() const = 0;
 
   /// Lets the system take these idle pages when it needs them. They stay backed.
   virtual void offer(Range idle) noexcept = 0;
@@ -107,8 +132,8 @@ class PageDriver : public ChunkMap {
   [[nodiscard]] virtual bool checked() const { return false; }
   /// The first `usable` bytes of a block may be touched, and no others. 0 means freed.
   virtual void mark(Range /*block*/, std::size_t /*usable*/) noexcept {}
-  /// Makes a live block of host memory read as zeros.
-  virtual void zero(Range /*block*/) {}
+  /// Makes a live block of host memory read as zeros. Unless it may stay `sparse`, it counts whole.
+  virtual void zero(Range /*block*/, bool /*sparse*/) {}
   /// Keeps idle pages out of the coming child process. If this fails the store releases them.
   virtual bool before_fork(std::span<const Range> /*idle*/) { return true; }
   /// Runs in both processes, with the pages that were kept out.
@@ -169,8 +194,11 @@ struct Budget {
   std::size_t headroom = SIZE_MAX;
   /// At least the part of `used` that has been offered to the system, by anyone.
   std::size_t offered_at_most = 0;
-  /// Finds how much of that part other processes still offer. It is slow, and may be empty.
-  std::function<std::size_t()> count_offered_by_others = nullptr;
+  /// Finds how much of that part other processes still offer, leaving out those with these pids.
+  /// It is slow, and may be empty.
+  std::function<std::size_t(std::span<const int>)> count_offered_by_others = nullptr;
+  /// The folder of the control group with the lowest limit, whose processes share the room.
+  std::string container;
   /// The figures could not be read just now, so an earlier reading is the better guide.
   bool unreadable = false;
 };
@@ -184,6 +212,8 @@ enum class Streams : std::uint8_t {
 /// A stream whose work reaches the device as it is recorded, if it also `commits_anywhere`. Only
 /// such work is sure to be covered by Backend::all_work.
 class EagerStream : public Stream {};
+
+inline constexpr std::string_view kHostMemory = "host";
 
 struct DeviceTraits {
   /// The kind, and after a colon which one: "cpu", "vulkan:0". Settings select devices by it.
@@ -201,6 +231,8 @@ struct DeviceTraits {
   /// device. If so, the pool drops its lock for these calls, and several threads may be in them at
   /// once, each for memory of its own. It holds the lock for all other calls.
   bool blocking = false;
+  /// Names the memory in a way that other processes agree on. Empty means that `name` does.
+  std::string memory;
 };
 
 class Backend {

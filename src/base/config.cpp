@@ -19,6 +19,7 @@ namespace lowtide {
 namespace {
 
 constexpr std::string_view kLimit = "limit";
+constexpr std::string_view kBudget = "budget";
 constexpr std::string_view kLow = "low_watermark";
 constexpr std::string_view kHigh = "high_watermark";
 
@@ -28,6 +29,10 @@ constexpr double kLowToHigh = 0.85;
 constexpr std::chrono::seconds kIdleRelease{5};
 constexpr std::array<std::string_view, 3> kHugePageModes = {"auto", "always", "never"};
 
+std::string print_limit(Limit limit) {
+  if (limit.fraction > 0) return concat(100 * limit.fraction, '%');
+  return limit.bytes == 0 ? "none" : format_bytes(limit.bytes);
+}
 std::string print_watermark(double mark) { return mark == 0 ? "off" : concat(mark); }
 std::string print_seconds(std::chrono::duration<double> time) { return concat(time.count(), " s"); }
 
@@ -55,12 +60,13 @@ constexpr std::array kRows = {
     Row{{kLimit, "LOWTIDE_LIMIT",
          "the most memory to reserve: a size such as 8GiB, a share such as 80%, or none"},
         [](Config& config, std::string_view text) { config.limit = parse_limit(text); },
-        [](const Config& config) -> std::string {
-          if (config.limit.fraction > 0) return concat(100 * config.limit.fraction, '%');
-          return config.limit.bytes == 0 ? "none" : format_bytes(config.limit.bytes);
-        }},
+        [](const Config& config) { return print_limit(config.limit); }},
+    Row{{kBudget, "LOWTIDE_BUDGET",
+         "the most memory for all processes of the job together: a size, a share, or none"},
+        [](Config& config, std::string_view text) { config.budget = parse_limit(text); },
+        [](const Config& config) { return print_limit(config.budget); }},
     Row{{kLow, "LOWTIDE_LOW_WATERMARK",
-         "the fraction of capacity, or of the limit, above which cache is released; 0 is off"},
+         "the fraction of capacity, limit or budget above which cache is released; 0 is off"},
         [](Config& config, std::string_view text) { config.low_watermark = parse_watermark(text); },
         [](const Config& config) { return print_watermark(config.low_watermark); }},
     Row{{kHigh, "LOWTIDE_HIGH_WATERMARK",
@@ -153,7 +159,8 @@ class Change {
   void set(const Row& row, std::string_view text, bool variable) {
     const std::string_view label = variable ? row.info.variable : row.info.name;
     // One size cannot suit both the host and every GPU that inherits the variable.
-    const bool takes_bare = config_.host || !variable || row.info.name != kLimit;
+    const bool is_size = row.info.name == kLimit || row.info.name == kBudget;
+    const bool takes_bare = config_.host || !variable || !is_size;
     try {
       std::optional<std::string> chosen;
       for (const auto& [device, value] : split_by_device(text)) {

@@ -34,6 +34,8 @@ struct Config {
   bool host = false;
 
   Limit limit;
+  /// For the whole job. The host's is kept on the job's board, where any process may change it.
+  Limit budget;
   /// Fractions of the capacity; 0 is off.
   double low_watermark = 0.85;
   /// Unset, the back end's own ceiling applies.

@@ -37,6 +37,8 @@ class ForkHandler {
 class ForkStamp {
  public:
   [[nodiscard]] bool inherited() const { return made_in_ != generation_; }
+  /// Whether this process has forked from one that had the library loaded.
+  static bool in_child() { return generation_ != 0; }
 
  private:
   friend class ForkHandler;

@@ -16,6 +16,7 @@ enum class Rank : std::uint8_t {
   kRegistry,       ///< The list of all pools.
   kStreamMap,      ///< A CUDA device's streams.
   kPool,           ///< One pool.
+  kJob,            ///< The boards that the process is on.
   kRecording,      ///< A recording's file.
   kDriver,         ///< A back end's or a stream's own state.
   kLeaf,           ///< Anything under which no other lock is taken.

@@ -128,6 +128,17 @@ Limit parse_limit(std::string_view text) {
   return {.bytes = static_cast<std::size_t>(bytes)};
 }
 
+std::uint64_t parse_size(std::string_view text) try {
+  if (text.find('%') != std::string_view::npos || (parse_switch(text) && trim(text) != "0")) {
+    throw InvalidArgument("use a size such as 300MiB, 1.5GB or 512M");
+  }
+  return parse_limit(text).bytes;
+} catch (const InvalidArgument& fix) {
+  const std::string_view advice = fix.what();
+  throw InvalidArgument(
+      concat("a size cannot be '", text, "': ", advice.substr(0, advice.find(", a share"))));
+}
+
 double parse_watermark(std::string_view text) {
   constexpr const char* kUsage = "use a fraction up to 2 such as 0.85, a share such as 85%, or off";
   if (parse_switch(text) == false) return 0;

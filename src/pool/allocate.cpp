@@ -53,8 +53,9 @@ Status refuse(PoolCore& pool, PoolGuard& guard, std::size_t size) REQUIRES(pool.
   pool.gauge.read(pool.store->reserved(), pool.now(), std::min(size, kMaxBlockSize));
   pool.publish_counters();
   pool.notify_tracers(&Tracer::on_failure, size);
-  Status status{LOWTIDE_OUT_OF_MEMORY, explain_failure(size, pool.current_stats(), pool.gauge,
-                                                       pool.config, !guard.may_call_device())};
+  Status status{LOWTIDE_OUT_OF_MEMORY,
+                explain_failure(size, pool.current_stats(), pool.gauge, pool.share, pool.config,
+                                !guard.may_call_device())};
   pool.log("refused ", format_bytes(size));
   guard.announce({.event = Event::kFailure, .size = size, .message = status.message});
   guard.unlocked([] {});  // Delivers the notice while its message lives.
@@ -84,8 +85,11 @@ Status PoolCore::allocate(std::size_t size, const Request& request, Address& blo
                 : ledger.add_block({size, range.size});
   store->on_placed(block);
   headroom.on_placed(range);
+  // A zeroed block that has been reserved for is meant to be filled. Another may stay sparse.
+  const bool sparse = request.zeroed && range.size > reservations.outstanding();
+  if (!sparse || range.size < kSparseSize) reservations.on_allocated(range);
   notify_tracers(&Tracer::on_allocated, block, size, stream, request.private_pool);
-  if (request.zeroed) pages->zero(range);
+  if (request.zeroed) pages->zero(range, sparse);
   if (pages != nullptr) pages->mark(range, size);
   if (request.stream != nullptr) commit_if_tight(*this, guard);
   guard.announce({.event = Event::kAllocated, .block = to_pointer(block), .size = size});
@@ -108,6 +112,7 @@ Status PoolCore::deallocate(Address block) {
   const Range range{block, size.rounded};
   const bool may_call_device = guard.may_call_device();
   has_streams() ? ledger.remove_classed_block(size) : ledger.remove_block(size);
+  reservations.on_freed(range);
   ladder.on_freed(ledger.stats().allocated.current);
   notify_tracers(&Tracer::on_freed, block, size.requested);
   if (pages != nullptr) pages->mark(range, 0);

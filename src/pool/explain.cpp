@@ -3,11 +3,12 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "job/holders.hpp"
 
 namespace lowtide {
 namespace {
 
-enum class Bound : std::uint8_t { kLimit, kDevice, kSystem };
+enum class Bound : std::uint8_t { kLimit, kBudget, kDevice, kSystem };
 
 /// Growth comes in whole pages or heaps, so a bound may stop a request that is a little smaller.
 constexpr std::size_t kGrowthRounding = 4 * kMiB;
@@ -16,8 +17,8 @@ Bound bound_hit(std::size_t request, const Gauge& gauge, std::size_t reserved) {
   if (excess(gauge.room(reserved), kGrowthRounding) >= std::min(request, kMaxBlockSize)) {
     return Bound::kSystem;
   }
-  return gauge.room_under_limit(reserved) <= gauge.room_on_device(reserved) ? Bound::kLimit
-                                                                            : Bound::kDevice;
+  if (gauge.room(reserved) == gauge.room_under_limit(reserved)) return Bound::kLimit;
+  return gauge.room(reserved) == gauge.job().room(reserved) ? Bound::kBudget : Bound::kDevice;
 }
 
 std::string origin(const Config& config, std::string_view setting) {
@@ -31,6 +32,10 @@ std::string describe(Bound bound, const Gauge& gauge, const Config& config) {
   if (bound == Bound::kLimit) {
     return concat("does not fit under the limit of ", format_bytes(gauge.limit()), ", ",
                   origin(config, "limit"));
+  }
+  if (bound == Bound::kBudget) {
+    return concat("does not fit in the job's budget of ",
+                  format_bytes(gauge.job().tightest()->budget));
   }
   if (bound == Bound::kSystem) {
     return concat("was refused by the ", config.host ? "system" : "driver", "; the capacity is ",
@@ -61,8 +66,15 @@ std::size_t outside_use(const Stats& stats, const Gauge& gauge) {
 
 std::string cure(std::size_t request, Bound bound, const Stats& stats, const Gauge& gauge,
                  bool capturing) {
-  const std::size_t whole = bound == Bound::kLimit ? gauge.limit() : gauge.budget().capacity;
-  const char* raise = bound == Bound::kLimit ? ", or raise the limit" : "";
+  std::size_t whole = gauge.budget().capacity;
+  const char* raise = "";
+  if (bound == Bound::kLimit) {
+    whole = gauge.limit();
+    raise = ", or raise the limit";
+  } else if (bound == Bound::kBudget) {
+    whole = gauge.job().tightest()->budget;
+    raise = ", or raise the budget";
+  }
   if (request > whole) return concat("The request alone is too large: check its size", raise, ".");
   const std::size_t lack = excess(request, gauge.room(stats.reserved.current));
   const auto would_do = [&](std::uint64_t bytes) { return bytes > 0 && bytes >= lack; };
@@ -79,16 +91,41 @@ std::string cure(std::size_t request, Bound bound, const Stats& stats, const Gau
   if (bound == Bound::kDevice && outside_use(stats, gauge) > stats.allocated.current) {
     return "Most of the memory is outside the pool: look at other processes and libraries.";
   }
+  if (bound == Bound::kBudget && stats.allocated.current < whole / 2) {
+    return "Most of it is outside this pool: run fewer processes, have them take turns with "
+           "lowtide.reserve, or raise the budget.";
+  }
   if (would_do(stats.stranded.current) && stats.stranded.current > stats.allocated.current / 8) {
     return concat("Live blocks are scattered: allocate the long-lived ones first", raise, ".");
   }
   return concat("Live data fills it: use smaller batches or keep less alive", raise, ".");
 }
 
+/// Who holds the memory that this pool does not.
+std::string describe_others(Bound bound, const Stats& stats, const Gauge& gauge,
+                            const Share& share) {
+  const std::size_t outside = bound == Bound::kDevice ? outside_use(stats, gauge) : gauge.outside();
+  std::string text = concat(format_bytes(outside), " is in use outside the pool. ");
+  try {
+    const LockGuard guard(job::lock);
+    if (bound == Bound::kBudget) {
+      return concat("In the job, ",
+                    job::describe_holders(*gauge.job().tightest()->job, share.memory()), ". ");
+    }
+    if (bound == Bound::kDevice && !gauge.peers().pids.empty()) {
+      text += concat("In the container's pools, ",
+                     job::describe_holders(*share.container(), share.memory()), ". ");
+    }
+  } catch (const std::runtime_error&) {
+    return text;  // Out of descriptors.
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string explain_failure(std::size_t request, const Stats& stats, const Gauge& gauge,
-                            const Config& config, bool capturing) {
+                            const Share& share, const Config& config, bool capturing) {
   const Bound bound = bound_hit(request, gauge, stats.reserved.current);
   // Batch-size finders recognise the error by " out of memory.", full stop included.
   return concat("lowtide: ", config.device, " is out of memory. A request for ",
@@ -98,9 +135,8 @@ std::string explain_failure(std::size_t request, const Stats& stats, const Gauge
                 format_bytes(stats.pending.current), " pending, ", format_bytes(stats.held.current),
                 " held, ", format_bytes(stats.cached.current), " cached and ",
                 format_bytes(stats.stranded.current), " stranded. ",
-                format_bytes(bound == Bound::kDevice ? outside_use(stats, gauge) : gauge.outside()),
-                " is in use outside the pool. ", cure(request, bound, stats, gauge, capturing),
-                way_around(bound, gauge, config));
+                describe_others(bound, stats, gauge, share),
+                cure(request, bound, stats, gauge, capturing), way_around(bound, gauge, config));
 }
 
 }  // namespace lowtide

@@ -9,6 +9,6 @@ namespace lowtide {
 
 /// Why a request failed: the bound that it hit, where the memory is, and the likely cure.
 std::string explain_failure(std::size_t request, const Stats& stats, const Gauge& gauge,
-                            const Config& config, bool capturing);
+                            const Share& share, const Config& config, bool capturing);
 
 }  // namespace lowtide

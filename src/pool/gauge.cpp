@@ -19,6 +19,8 @@ constexpr Duration kRecountHorizon = 1s;
 /// The host's pool grows by whole pages of 2 MiB, and a block may need a part of one at each end.
 constexpr std::size_t kMostRounding = 4 * kMiB;
 
+constexpr int kMaxClaims = 100;
+
 // Counting what others offer is slow, so the count is kept while it seems to hold.
 constexpr Duration kOffersLifetime = 250ms;
 constexpr std::size_t kOffersTolerance = 2 * kMiB;
@@ -33,8 +35,7 @@ void Gauge::read(std::size_t reserved, Time now, std::size_t growth) {
   if (paging_ == nullptr || read_at_ != now) return;
 
   if (unwritten_ > 0 && (might_pass_high_mark(reserved, growth) || recount_is_due(reserved, now))) {
-    next_recount_ = now + kRecountPause + kRecountPausePerMiB * static_cast<int>(unwritten_ / kMiB);
-    paging_->recount();
+    recount(now);
     take_reading(reserved, now);
   }
   if (might_pass_high_mark(reserved, growth)) count_others_offers(reserved, now);
@@ -45,15 +46,64 @@ void Gauge::read_afresh(std::size_t reserved, Time now, std::size_t growth) {
   read(reserved, now, growth);
 }
 
+void Gauge::recount(Time now) {
+  const auto mebibytes = static_cast<int>(paging_->unwritten().known / kMiB);
+  next_recount_ = now + kRecountPause + kRecountPausePerMiB * mebibytes;
+  paging_->recount();
+}
+
+void Gauge::recount_if_due(Time now) {
+  if (paging_ != nullptr && now >= next_recount_) recount(now);
+}
+
+void Gauge::reset_in_child() {
+  if (share_.container() != nullptr) read_at_.reset();
+  job_.reset_in_child();
+}
+
+bool Gauge::claim(std::size_t bytes, std::size_t kept, const Store& store, Time now) {
+  const auto room_in = [&](const job::Group& group) {
+    const auto bound = std::ranges::find(job_.bounds(), &group, &JobGauge::Bound::job);
+    if (bound != job_.bounds().end()) return excess(job_.room(*bound, store.committed()), kept);
+    if (group.root() || high_mark() == kNone) return kNone;
+    return excess(room_on_device(store.committed()), kept);
+  };
+  // A claim fails either for lack of room, or because others' grants have outdated the reading.
+  for (int attempt = 0; attempt < kMaxClaims; ++attempt) {
+    job_.refresh(now, bytes + kept);
+    if (job_.room(store.committed()) < bytes + kept) return false;
+    if (share_.claim(bytes, room_in)) return true;
+    if (share_.container() == nullptr) continue;
+    read(store.reserved(), now, bytes + kept);
+    if (room_on_device(store.committed()) < bytes + kept) return false;
+  }
+  return false;
+}
+
 void Gauge::take_reading(std::size_t reserved, Time now) {
+  // A pool that only looks, and holds nothing, needs no row.
+  Peers peers;
+  job::Group* container = share_.seated() ? share_.container() : nullptr;
+  if (container != nullptr) {
+    const LockGuard guard(job::lock);
+    peers = share_.read(*container);
+  }
   Budget budget = backend_.budget();
   if (budget.unreadable && read_at_) return;
+  share_.set_container(budget.container);
+  job_.set_capacity(budget.capacity);
   budget_ = std::move(budget);
+  if (container != nullptr) {
+    const LockGuard guard(job::lock);
+    share_.accept(*container, peers);
+  }
+  peers_ = std::move(peers);
+  peers_unwritten_ = unwritten_of(peers_, paging_);
   reserved_at_reading_ = reserved;
   read_during_call_ = driver_calls_ > 0;
   if (!budget_.unreadable) read_at_ = now;
   if (paging_ == nullptr) return;
-  unwritten_ = paging_->unwritten();
+  unwritten_ = unwritten_of(*paging_);
   drift_at_reading_ = paging_->drift();
 
   if (!others_offers_) return;
@@ -65,11 +115,12 @@ void Gauge::take_reading(std::size_t reserved, Time now) {
   }
 }
 
+// A peer may reuse its cache at any moment, so it is asked for that instead.
 void Gauge::count_others_offers(std::size_t reserved, Time now) {
   if (others_offers_ || !budget_.count_offered_by_others) return;
   if (budget_.offered_at_most <= kOffersTolerance) return;
   const std::size_t at_most = budget_.offered_at_most;
-  const std::size_t bytes = std::min(budget_.count_offered_by_others(), at_most);
+  const std::size_t bytes = std::min(budget_.count_offered_by_others(peers_.pids), at_most);
   others_offers_ = {.bytes = bytes, .at_most_then = at_most, .expiry = now + kOffersLifetime};
   if (bytes > 0) take_reading(reserved, now);
 }
@@ -132,7 +183,7 @@ std::size_t Gauge::limit_low_mark() const {
 }
 
 std::size_t Gauge::room(std::size_t reserved) const {
-  return std::min(room_under_limit(reserved), room_on_device(reserved));
+  return std::min({room_under_limit(reserved), room_on_device(reserved), job_.room(reserved)});
 }
 
 std::size_t Gauge::free(std::size_t reserved) const {
@@ -140,8 +191,9 @@ std::size_t Gauge::free(std::size_t reserved) const {
 }
 
 std::size_t Gauge::room_under_low_mark(std::size_t reserved) const {
-  return std::min({excess(limit_low_mark(), reserved), excess(device_low_mark(), used(reserved)),
-                   room(reserved)});
+  return std::min({excess(limit_low_mark(), own(reserved)),
+                   offset_by(0, -job_.over_low_mark(reserved)),
+                   excess(device_low_mark(), used(reserved)), room(reserved)});
 }
 
 std::size_t Gauge::over_device_low_mark(std::size_t reserved) const {
@@ -149,7 +201,8 @@ std::size_t Gauge::over_device_low_mark(std::size_t reserved) const {
 }
 
 std::size_t Gauge::over_low_mark(std::size_t reserved) const {
-  return std::max(excess(reserved, limit_low_mark()), over_device_low_mark(reserved));
+  return std::max({excess(own(reserved), limit_low_mark()), over_device_low_mark(reserved),
+                   offset_by(0, job_.over_low_mark(reserved))});
 }
 
 }  // namespace lowtide

@@ -6,20 +6,25 @@
 #include "base/clock.hpp"
 #include "base/config.hpp"
 #include "pool/fill_rate.hpp"
+#include "pool/job_gauge.hpp"
 
 namespace lowtide {
 
-/// Compares a pool with its limit and its device's watermarks.
+/// Compares a pool with its limit, its device's watermarks and, through JobGauge, its job's budget.
 ///
 /// Between readings of the budget it assumes that only the pool's own bytes change. Every figure
 /// is for the pool at the given `reserved` bytes. The low mark is compared with what is in use; the
 /// high mark with that and all that the pool could yet be charged for, its *unwritten* memory.
+/// In a container, what the other pools there have claimed counts as unwritten too.
 class Gauge {
  public:
   /// `paging` is null for memory that is charged as it is backed.
-  Gauge(Backend& backend, DemandPaging* paging, const Config& config)
+  Gauge(Backend& backend, DemandPaging* paging, Share& share, const Store& store,
+        const Config& config)
       : backend_(backend),
         paging_(paging),
+        share_(share),
+        job_(share, paging, store, config),
         config_(config),
         lifetime_(backend.traits().budget_lifetime) {}
 
@@ -32,10 +37,21 @@ class Gauge {
   /// Reads, unless a recent reading shows that growing by `growth` stays under both marks.
   void refresh(std::size_t reserved, std::size_t growth, Time now);
 
+  /// Takes `bytes` of room on the pool's boards, if that leaves `kept` bytes more.
+  bool claim(std::size_t bytes, std::size_t kept, const Store& store, Time now);
+  /// Makes the unwritten bytes exact, for the sake of other pools, unless that was done of late.
+  void recount_if_due(Time now);
+  void reset_in_child();
+
   /// A reading that is taken while the driver works may or may not show that work, so it is never
   /// reused.
   void on_driver_call(bool begins) { driver_calls_ += begins ? 1 : -1; }
 
+  [[nodiscard]] bool has_reading() const { return read_at_.has_value(); }
+  [[nodiscard]] JobGauge& job() { return job_; }
+  [[nodiscard]] const JobGauge& job() const { return job_; }
+  /// In the container, as of the last reading.
+  [[nodiscard]] const Peers& peers() const { return peers_; }
   [[nodiscard]] const FillRate& fill_rate() const { return fill_rate_; }
   [[nodiscard]] const Budget& budget() const { return budget_; }
   [[nodiscard]] std::size_t used(std::size_t reserved) const {
@@ -54,7 +70,10 @@ class Gauge {
   [[nodiscard]] std::size_t high_mark() const;
 
   [[nodiscard]] std::size_t room_under_limit(std::size_t reserved) const {
-    return excess(limit(), reserved);
+    return excess(limit(), own(reserved));
+  }
+  [[nodiscard]] std::size_t over_limit(std::size_t reserved) const {
+    return excess(own(reserved), limit());
   }
   [[nodiscard]] std::size_t room_on_device(std::size_t reserved) const {
     return excess(high_mark(), claimed(reserved));
@@ -82,6 +101,11 @@ class Gauge {
     Time expiry;
   };
 
+  /// A limit leaves out what came with a fork, as it would be no part of a spawned process.
+  [[nodiscard]] std::size_t own(std::size_t reserved) const {
+    return excess(reserved, paging_ != nullptr ? paging_->inherited() : 0);
+  }
+  void recount(Time now);
   void take_reading(std::size_t reserved, Time now);
   void count_others_offers(std::size_t reserved, Time now);
   [[nodiscard]] bool might_pass_high_mark(std::size_t reserved, std::size_t growth) const;
@@ -90,19 +114,23 @@ class Gauge {
   [[nodiscard]] std::ptrdiff_t growth_since_reading(std::size_t reserved) const;
   /// The use once the pool's memory has all been written.
   [[nodiscard]] std::size_t claimed(std::size_t reserved) const {
-    return offset_by(budget_.used + unwritten_, growth_since_reading(reserved));
+    return offset_by(budget_.used + unwritten_ + peers_unwritten_, growth_since_reading(reserved));
   }
   [[nodiscard]] std::size_t device_low_mark() const;
   [[nodiscard]] std::size_t limit_low_mark() const;
 
   Backend& backend_;
   DemandPaging* paging_;
+  Share& share_;
+  JobGauge job_;
   const Config& config_;
   FillRate fill_rate_;
   Duration lifetime_;
   Budget budget_;
   std::size_t reserved_at_reading_ = 0;
   std::size_t unwritten_ = 0;
+  Peers peers_;
+  std::size_t peers_unwritten_ = 0;
   std::size_t drift_at_reading_ = 0;
   std::optional<Time> read_at_;
   int driver_calls_ = 0;

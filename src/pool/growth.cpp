@@ -9,6 +9,9 @@ namespace {
 void prepare_to_grow(PoolCore& pool, const PoolGuard& guard, std::size_t size, Time now)
     REQUIRES(pool.lock) {
   pool.gauge.refresh(pool.store->reserved(), size, now);
+  // A request that moving cache can serve does not wait for a glance at the whole job.
+  const bool must_grow = size > pool.placement.shares().cached;
+  pool.gauge.job().recheck(now, size, must_grow ? Duration::zero() : kCollectInterval);
   if (!guard.may_call_device()) return;
   pool.headroom.release_excess();
   if (pool.gauge.room_under_low_mark(pool.store->reserved()) >= size) return;
@@ -20,15 +23,18 @@ Room room_for(PoolCore& pool, const PoolGuard& guard, const Order& order) REQUIR
   const Gauge& gauge = pool.gauge;
   const std::size_t committed = pool.store->committed();
   // A zeroed block is usually filled next, so it must fit like any other. One that is larger than
-  // the whole container can only be meant to stay sparse.
+  // the whole container or budget can only be meant to stay sparse.
+  const JobGauge::Bound* job = gauge.job().tightest();
   const bool sparse = order.request.zeroed && order.size >= kSparseSize &&
-                      !pool.config.high_watermark && order.size > gauge.high_mark();
+                      ((!pool.config.high_watermark && order.size > gauge.high_mark()) ||
+                       (job != nullptr && order.size > job->budget));
   const std::size_t busy = pool.ledger.stats().allocated.current + pool.streams.queued_bytes();
   return {.easy = gauge.room_under_low_mark(committed),
           .most = sparse ? gauge.room_under_limit(committed) : gauge.room(committed),
           .free = gauge.free(committed),
           .demand = busy + order.size,
-          .may_unmap = guard.may_call_device()};
+          .may_unmap = guard.may_call_device(),
+          .sparse = sparse};
 }
 
 /// Has the store supply memory for one request.
@@ -68,6 +74,8 @@ Address place_or_grow(PoolCore& pool, const PoolGuard& guard, const Order& order
   if (block != 0) return block;
 
   const Time now = pool.now();
+  if (order.request.zeroed)
+    pool.gauge.job().follow(now);  // Whether it is sparse depends on the budget.
   prepare_to_grow(pool, guard, order.size, now);
   if (slot && supply(pool, guard, order, placement.slot_need(), now)) {
     block = placement.place(spot);

@@ -30,6 +30,7 @@ void Headroom::review(bool may_release) noexcept {
   const bool was_releasing = releasing_;
   offering_ = suspended_ || is_short(gauge_.headroom(reserved), short_room, offering_);
   checking_ = offering_ || is_short(gauge_.room_on_device(reserved), short_room, checking_);
+  checking_ = checking_ || gauge_.job().unsettled();
   if (may_release) {
     const std::size_t least_room = std::max(kLeastMappingRoom, reserved);
     releasing_ = is_short(paging_->mapping_room(), least_room, releasing_);
@@ -61,6 +62,7 @@ Duration Headroom::next_look() const {
 }
 
 void Headroom::before_placing(Time now) {
+  if (const std::size_t over = gauge_.job().settle(now); over > 0) store_.release(over);
   const bool resumed = std::exchange(suspended_, false);
   if (!resumed && placement_.shares().cached == 0) return;
   if (resumed || gauge_.outdated(store_.reserved(), 0, now)) gauge_.read(store_.reserved(), now);

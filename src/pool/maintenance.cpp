@@ -2,6 +2,8 @@
 
 #include <thread>
 
+#include "pool/peers.hpp"
+
 namespace lowtide {
 namespace {
 
@@ -57,18 +59,19 @@ std::size_t collect(PoolCore& pool) {
 
 void enforce_limit(PoolCore& pool) {
   PoolGuard guard(pool);
-  if (pool.store->committed() <= pool.gauge.limit()) return;
+  if (pool.gauge.over_limit(pool.store->committed()) == 0) return;
   flush_streams(pool, guard, Flush::kAllAndWait);
   wait_for_transfers(pool, guard, pool.config.wait_timeout);
   if (!guard.may_call_device()) return;
   pool.streams.poll();
-  const std::size_t over = excess(pool.store->reserved(), pool.gauge.limit());
+  const std::size_t over = pool.gauge.over_limit(pool.store->reserved());
   const std::size_t released = pool.store->release(over, pool.config.wait_timeout);
   pool.log("released ", format_bytes(released), " over the limit");
 }
 
 Duration maintain(PoolCore& pool) {
   if (pool.has_own_clock() || pool.orphaned()) return Duration::max();
+  attend_to_peers(pool);
   const Time now = pool.now();
   if (pool.traits.host) look_at_headroom(pool, now);
   Duration interval = Duration::max();

@@ -122,12 +122,22 @@ Usage Pool::usage() const {
   Gauge& gauge = pool.gauge;
   const std::size_t reserved = pool.store->reserved();
   if (!pool.orphaned()) gauge.read(reserved, pool.now());
-  return {.capacity = gauge.budget().capacity,
-          .used = gauge.used(reserved),
-          .outside = gauge.outside(),
-          .limit = gauge.limit() == Gauge::kNone ? 0 : gauge.limit(),
-          .under_pressure = gauge.over_low_mark(reserved) > 0,
-          .source = gauge.budget().source};
+  if (!pool.orphaned() && pool.share.seated()) gauge.job().follow(pool.now());
+  Usage usage{.capacity = gauge.budget().capacity,
+              .used = gauge.used(reserved),
+              .outside = gauge.outside(),
+              .limit = gauge.limit() == Gauge::kNone ? 0 : gauge.limit(),
+              .under_pressure = gauge.over_low_mark(reserved) > 0,
+              .source = gauge.budget().source};
+  for (const JobGauge::Bound& bound : gauge.job().bounds()) {
+    const std::size_t used = JobGauge::used(bound, reserved);
+    if (excess(bound.budget, used) >= excess(usage.capacity, usage.used)) continue;
+    usage.capacity = bound.budget;
+    usage.used = used;
+    usage.outside = excess(used, reserved);
+    usage.source = "the job's budget";
+  }
+  return usage;
 }
 
 Stats Pool::stats() const {

@@ -1,5 +1,6 @@
 #include "pool/pool_core.hpp"
 
+#include "job/groups.hpp"
 #include "pool/layout.hpp"
 #include "pool/pool_guard.hpp"
 #include "store/choose_store.hpp"
@@ -24,9 +25,10 @@ PoolCore::PoolCore(std::unique_ptr<Backend> owned, const Settings& settings, Clo
       pages(working_pages(*backend)),
       placement(geometry_of(traits, pages)),
       max_alignment(pages == nullptr ? kMaxHeapAlignment : placement.geometry().page_size),
+      share({traits, ledger, store, owned_, demand_paging(pages)}),
       store(make_store(pages, {*backend, placement, owned_, *this})),
       streams(placement, traits.streams),
-      gauge(*backend, demand_paging(pages), config),
+      gauge(*backend, demand_paging(pages), share, *store, config),
       headroom(demand_paging(pages), placement, *store, gauge),
       collector(*store, gauge, config),
       captures(shared_captures != nullptr ? *shared_captures : own_captures_),
@@ -74,7 +76,7 @@ PoolCore::~PoolCore() {
 void PoolCore::update_warm_paths() noexcept {
   warm_ = pages != nullptr && !pages->checked() && !orphaned_ && tracers_.empty() &&
           !callbacks.any(Event::kAllocated) && !callbacks.any(Event::kFreed) &&
-          !ladder.watches_frees();
+          !ladder.watches_frees() && !reservations.any_held();
   const bool plain = warm_ && streams.unused() && !captures.capturing() && !headroom.releasing();
   // A slot comes from a slab that is open already, and so takes no page that may have been offered.
   const std::size_t largest = headroom.checking() ? placement.slot_limit() : kMaxBlockSize;
@@ -115,6 +117,8 @@ void PoolCore::update_counters() noexcept {
   assert(ledger.stats().allocated.current + cached + pending + shares.held <= store->reserved());
   ledger.set_reserved(store->reserved(), shares.small, store->grown());
   ledger.update_counters(cached, pending, shares.held);
+  share.set_promised(reservations.outstanding());
+  share.publish_changes();
 }
 
 void PoolCore::publish_counters() noexcept {
@@ -136,6 +140,13 @@ ClassStats PoolCore::class_stats() {
   return ledger.classes();
 }
 
+bool PoolCore::claim_growth(std::size_t bytes) { return gauge.claim(bytes, 0, *store, now()); }
+
+// Others must learn that the cache no longer covers a promise before they see the room.
+void PoolCore::before_release() noexcept {
+  if (share.promised() > 0) update_counters();
+}
+
 void PoolCore::unlock_for_driver() noexcept {
   gauge.on_driver_call(/*begins=*/true);
   update_counters();
@@ -147,9 +158,23 @@ void PoolCore::relock_after_driver() noexcept {
   gauge.on_driver_call(/*begins=*/false);
 }
 
+void PoolCore::share_budget(const Config& with) {
+  if (!share.enabled() || with.source_of("budget") != "argument") return;
+  const std::size_t bytes =
+      with.budget.of(with.budget.fraction > 0 ? backend->budget().capacity : 0);
+  const LockGuard guard(job::lock);
+  if (job::jobs().empty() && bytes == 0) return;
+  job::Group& job = job::jobs().empty() ? job::begin() : *job::jobs().front();
+  if (share.memory() != job::kHostKey) return;
+  job.enter();
+  job.set_budget(bytes);
+}
+
 void PoolCore::change_settings(const Settings& settings) {
   const LockGuard guard(lock);
-  config = config.with(settings);
+  Config changed = config.with(settings);
+  if (std::ranges::count(settings, "budget", &Setting::name) > 0) share_budget(changed);
+  config = std::move(changed);
   backend->configure(config);
   update_warm_paths();
 }
@@ -205,6 +230,11 @@ void PoolCore::before_fork() noexcept {
 }
 
 void PoolCore::after_fork(bool in_child) noexcept {
+  if (in_child) {
+    share.leave_seats_to_parent();
+    gauge.reset_in_child();
+    reservations.reset_in_child();
+  }
   try {
     if (traits.host) store->after_fork(in_child);
   } catch (const std::bad_alloc&) {
@@ -225,6 +255,7 @@ void PoolCore::after_fork(bool in_child) noexcept {
     update_warm_paths();
   }
   update_counters();
+  if (in_child) share.restart_counters();
   lock.unlock();
 }
 

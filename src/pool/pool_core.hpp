@@ -16,6 +16,7 @@
 #include "pool/headroom.hpp"
 #include "pool/ledger.hpp"
 #include "pool/reclaim/ladder.hpp"
+#include "pool/reservations.hpp"
 #include "pool/schedule.hpp"
 #include "pool/status.hpp"
 #include "pool/streams.hpp"
@@ -112,6 +113,8 @@ class PoolCore final : private Store::Owner {
   /// Brings the ledger up to date with placement and the store, and tells the tracers.
   void publish_counters() noexcept REQUIRES(lock);
   [[nodiscard]] Stats current_stats() REQUIRES(lock);
+  /// Gives the job a budget that was an argument, and begins a job if there is none.
+  void share_budget(const Config& with) REQUIRES(lock);
   /// Opens or closes the warm paths. Call it after changing anything that it reads.
   void update_warm_paths() noexcept REQUIRES(lock);
   /// Lets the headroom's precautions act, and has the warm paths and the schedule follow.
@@ -149,6 +152,7 @@ class PoolCore final : private Store::Owner {
   OwnedRanges owned_;
 
  public:
+  Share share GUARDED_BY(lock);  // Before the store, so that its seats outlast the memory.
   const std::unique_ptr<Store> store PT_GUARDED_BY(lock);
   StreamTable streams GUARDED_BY(lock);
   Gauge gauge GUARDED_BY(lock);
@@ -156,10 +160,13 @@ class PoolCore final : private Store::Owner {
   Collector collector GUARDED_BY(lock);
   Callbacks callbacks GUARDED_BY(lock);
   Ladder ladder GUARDED_BY(lock);
+  Reservations reservations GUARDED_BY(lock);
   Schedule schedule GUARDED_BY(lock);
   CaptureGate& captures;
 
  private:
+  bool claim_growth(std::size_t bytes) override REQUIRES(lock);
+  void before_release() noexcept override REQUIRES(lock);
   void unlock_for_driver() noexcept override RELEASES(lock);
   void relock_after_driver() noexcept override ACQUIRES(lock);
   void update_counters() noexcept REQUIRES(lock);

@@ -27,6 +27,7 @@ struct Schedule {
   /// The time between readings of the budget that the thread has been asked to keep.
   Duration look_interval = Duration::max();
   Time next_collection;
+  Time next_report;  ///< To the pool's boards.
   /// When the count of allocations and frees last changed, and what it was.
   Time quiet_since;
   std::uint64_t operations_seen = 0;

@@ -1,9 +1,6 @@
 #include "runtime/background.hpp"
 
-#include <pthread.h>
-
 #include <condition_variable>
-#include <csignal>
 #include <cstdlib>
 #include <memory>
 #include <mutex>
@@ -11,17 +8,12 @@
 
 #include "base/fork.hpp"
 #include "base/immortal.hpp"
+#include "base/thread.hpp"
 #include "pool/maintenance.hpp"
 #include "runtime/registry.hpp"
 
 namespace lowtide::background {
 namespace {
-
-#ifdef __SANITIZE_THREAD__
-constexpr bool kChildMayStartThreads = false;  // The sanitizer would end the process.
-#else
-constexpr bool kChildMayStartThreads = true;
-#endif
 
 constexpr Duration kLongestSleep = 2 * kCollectInterval;
 /// How long exit waits for a round of visits to end. A callback may be stuck on a lock that the
@@ -61,17 +53,7 @@ const ForkHandler kResetThread([] { the_thread().reset_in_child(); });
 void Thread::start() noexcept {
   if (started_.load(std::memory_order_relaxed) || started_.exchange(true)) return;
   stop_at_exit();
-  // The thread inherits a full mask, so the program's signals never land on it.
-  sigset_t all;
-  sigset_t former;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &former);
-  try {
-    std::thread([this] { run(); }).detach();
-  } catch (const std::exception& error) {
-    say("idle memory will not be released by itself, as no thread can start: ", error.what());
-  }
-  pthread_sigmask(SIG_SETMASK, &former, nullptr);
+  start_thread("idle memory will not be released by itself", [this] { run(); });
 }
 
 void Thread::wake() noexcept {
@@ -117,13 +99,15 @@ void Thread::stop() {
 void Thread::reset_in_child() {
   std::construct_at(&mutex_);
   std::construct_at(&alarm_);
-  started_ = !kChildMayStartThreads;
+  started_ = !may_start_threads();
   visiting_ = false;
 }
 
 }  // namespace
 
 Scheduler& scheduler() { return the_thread(); }
+
+void wake() { the_thread().wake(); }
 
 void on_new_driver() {
   if (the_thread().started()) Thread::stop_at_exit();

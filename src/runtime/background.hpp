@@ -6,6 +6,8 @@
 namespace lowtide::background {
 
 Scheduler& scheduler();
+/// As Scheduler::wake, for callers with no pool.
+void wake();
 
 /// Call it as a device's pool is made, so that at exit the thread stops before that driver does.
 void on_new_driver();

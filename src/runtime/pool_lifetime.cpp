@@ -15,7 +15,11 @@ Pool::Pool(std::unique_ptr<PoolCore> core) : core_(std::move(core)) {
   PoolCore& pool = *core_;
   {
     const LockGuard guard(pool.lock);
-    if (!pool.has_own_clock()) pool.schedule.scheduler = &background::scheduler();
+    if (!pool.has_own_clock()) {
+      pool.schedule.scheduler = &background::scheduler();
+      pool.share.enable(&background::wake);
+      pool.share_budget(pool.config);
+    }
     if (pool.traits.budget_key != nullptr) {
       pool.ladder.add({Rung::Cost::kSiblings, &draw_on_siblings});
     }

@@ -16,6 +16,8 @@ bool draw_on(PoolCore& sibling, Shortage& shortage, std::size_t& released) {
   shortage.wait_left -= sibling.now() - start;
 
   PoolGuard guard(sibling);
+  // Its claims count against this pool.
+  if (sibling.share.seated() && sibling.traits.host) sibling.pages->demand_paging()->recount();
   if (!guard.may_call_device() || sibling.streams.awaited().empty()) return false;
   sibling.streams.ask_to_commit();
   shortage.wait_left -= kLeastCharge;
@@ -43,6 +45,7 @@ Progress draw_on_siblings(PoolCore& pool, PoolGuard& guard, Shortage& shortage) 
     });
   });
   if (any) pool.gauge.read_afresh(pool.store->reserved(), pool.now(), size);
+  if (any && pool.share.seated()) pool.gauge.job().read(pool.now(), size);
   return again ? Progress::kSome : Progress::kAll;
 }
 

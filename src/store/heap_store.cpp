@@ -59,7 +59,8 @@ bool HeapStore::supply(Placement::Need need, const Room& room) {
   const std::size_t ceiling = committed() + std::min(room.most, SIZE_MAX - committed());
   const auto attempt = [&](std::size_t size) {
     const std::size_t left = excess(ceiling, committed());
-    return exact <= left && create(*need.arena, size <= left ? size : exact, exact);
+    if (size > left) size = exact;
+    return size <= left && claim(size) && create(*need.arena, size, exact);
   };
   if (const std::size_t lack = excess(exact, room.most); lack > 0) {
     // Releasing too little to make it fit would only throw cache away.

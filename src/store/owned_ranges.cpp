@@ -25,6 +25,12 @@ bool OwnedRanges::contains(Address address) const noexcept {
   }
 }
 
+Range OwnedRanges::at(std::size_t index) const noexcept {
+  if (2 * index >= size_) return {};
+  const Bounds& bounds = *bounds_;
+  return Range::between(bounds[2 * index], bounds[2 * index + 1]);
+}
+
 void OwnedRanges::make_room(std::size_t count) {
   const std::size_t wanted = size_ + 2 * count;
   const Bounds* old = bounds_;

@@ -17,6 +17,9 @@ class OwnedRanges {
  public:
   [[nodiscard]] bool contains(Address address) const noexcept;
 
+  /// For the writer: the range with this index in order of address, or an empty one past the last.
+  [[nodiscard]] Range at(std::size_t index) const noexcept;
+
   /// Lets the next `count` calls of `add` succeed.
   void make_room(std::size_t count);
   void add(Range range) noexcept;

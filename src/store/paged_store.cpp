@@ -56,7 +56,8 @@ bool PagedStore::supply(Placement::Need need, const Room& room) {
   site = grown_ahead(site, growth);
   const auto attempt_with = [&](std::size_t most_growth) {
     if (site.first == kNoExtent) return Outcome::kRefused;
-    return attempt(*need.arena, site, room.may_unmap ? most_growth : SIZE_MAX, ceiling);
+    return attempt(*need.arena, site, room.may_unmap ? most_growth : SIZE_MAX, ceiling,
+                   room.sparse);
   };
   // What an attempt has filled changes the site, so each later one looks for it again.
   Outcome outcome = attempt_with(growth);
@@ -222,11 +223,11 @@ std::vector<Idle> PagedStore::find_donors(std::size_t bytes, Range spared) {
 }
 
 PagedStore::Outcome PagedStore::attempt(Arena& arena, const Site& site, std::size_t growth,
-                                        std::size_t ceiling) {
+                                        std::size_t ceiling, bool sparse) {
   const std::vector<Idle> donors = find_donors(excess(site.vacant, growth), site.pages);
   std::size_t fresh = site.vacant;
   for (const Idle& donor : donors) fresh = excess(fresh, donor.range.size);
-  if (fresh > excess(ceiling, committed())) return Outcome::kRefused;
+  if (fresh > excess(ceiling, committed()) || !(sparse || claim(fresh))) return Outcome::kRefused;
 
   Transfer transfer(extents_, totals_, fresh);
   // Donors first. One may be the back of an extent whose front, which keeps its id, is in the site.

@@ -59,7 +59,8 @@ class PagedStore final : public Store {
   std::vector<Idle> find_donors(std::size_t bytes, Range spared);
   /// Fills a site, growing by up to `growth` and moving idle pages for the rest. The store never
   /// grows past `ceiling`.
-  Outcome attempt(Arena& arena, const Site& site, std::size_t growth, std::size_t ceiling);
+  Outcome attempt(Arena& arena, const Site& site, std::size_t growth, std::size_t ceiling,
+                  bool sparse);
   /// Makes the driver calls for that, and touches nothing that the lock guards.
   Outcome fill(Transfer& transfer, std::size_t fresh, std::size_t chunk) const;
   /// Moves the donor's first pages to the front of what is left of the target. What it cannot move

@@ -131,6 +131,7 @@ std::size_t Store::release_oldest(std::vector<Idle> found, std::size_t wanted,
       if (!idle.range.empty()) transfer.add_donor(idle);
       wanted = excess(wanted, idle.range.size);
     }
+    owner_.before_release();
     const auto unused = [&] {
       return !wait || all_work_ == nullptr || call_driver([&] { return work_ends_within(*wait); });
     };

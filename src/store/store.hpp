@@ -20,6 +20,7 @@ struct Room {
   std::size_t free;    ///< What is left of the device's capacity, or of the limit.
   std::size_t demand;  ///< What is in use once the request is served.
   bool may_unmap;
+  bool sparse = false;  ///< The block will stay unwritten, so its growth is not claimed.
 };
 
 /// Gives memory to placement's arenas, and takes idle memory back. Only misses come here.
@@ -32,6 +33,10 @@ class Store {
   class Owner {
    public:
     virtual ~Owner() = default;
+    /// Precedes all growth. It fails if another process has taken the room.
+    virtual bool claim_growth(std::size_t bytes) = 0;
+    /// Cache has been detached, and is about to go back to the system.
+    virtual void before_release() noexcept = 0;
     virtual void unlock_for_driver() noexcept = 0;
     virtual void relock_after_driver() noexcept = 0;
   };
@@ -95,6 +100,8 @@ class Store {
   virtual void after_fork(bool /*in_child*/) {}
 
  protected:
+  bool claim(std::size_t growth) { return growth == 0 || owner_.claim_growth(growth); }
+
   /// Makes driver calls, without the pool's lock if they may block.
   template <typename Calls>
   auto call_driver(const Calls& calls) {

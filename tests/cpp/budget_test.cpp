@@ -125,7 +125,7 @@ TEST_F(BudgetTest, AddsUpWhatTheGroupsOtherProcessesOffer) {
     write(concat("proc/", process, "/smaps_rollup"), "Rss:  9999 kB\nLazyFree:   2048 kB\n");
   }
   EXPECT_EQ(reading().offered_at_most, 500 * kMiB);
-  EXPECT_EQ(reading().count_offered_by_others(), 4 * kMiB);
+  EXPECT_EQ(reading().count_offered_by_others({}), 4 * kMiB);
 }
 
 TEST_F(BudgetTest, FollowsLimitsThatChange) {
@@ -261,7 +261,7 @@ TEST_F(BudgetTest, TheMarginFollowsItsCausesAndStaysWithinItsPromise) {
 TEST_F(BudgetTest, FindsTheGroupOnceDescriptorsReturn) {
   version2("pod", {.limit = 500, .charged = 100});
   // UBSan opens a pipe the first time that it checks a type, so it must meet these beforehand.
-  EXPECT_STREQ(CannotReadNow("a file").what(), "a file");
+  EXPECT_TRUE(std::string_view(CannotReadNow("a file").what()).starts_with("cannot read a file"));
   EXPECT_GT(native_system()->facts().base_page, 0U);
   EXPECT_TRUE(test::in_child([&] {
     rlimit limit{};

@@ -62,7 +62,7 @@ class Group : public testing::Test {
             .swaps = swaps,
             .headroom = excess(limit, used),
             .offered_at_most = offered_by_others,
-            .count_offered_by_others = [this] {
+            .count_offered_by_others = [this](auto) {
               ++counts_of_offers;
               return offered_by_others;
             }};

@@ -225,7 +225,8 @@ TEST_F(SettingsTest, SuggestsTheNameThatWasMeant) {
   EXPECT_TRUE(refused({{"limt", "1G"}}, "did you mean 'limit'"));
   EXPECT_TRUE(refused({{"low-watermark", "1"}}, "did you mean 'low_watermark'"));
   EXPECT_TRUE(refused({{"high_watermark_ratio", "1"}}, "did you mean 'high_watermark'"));
-  EXPECT_TRUE(refused({{"colour", "red"}}, "'colour'; the settings are limit, low_watermark"));
+  EXPECT_TRUE(
+      refused({{"colour", "red"}}, "'colour'; the settings are limit, budget, low_watermark"));
 }
 
 TEST_F(SettingsTest, RefusesOnlyVariablesThatNearlyNameASetting) {

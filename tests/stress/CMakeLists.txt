@@ -3,8 +3,11 @@ find_package(Threads REQUIRED)
 
 add_executable(lowtide_soak soak.cpp)
 target_link_libraries(lowtide_soak PRIVATE lowtide::lowtide Threads::Threads)
+add_executable(lowtide_job_soak job_soak.cpp)
+target_link_libraries(lowtide_job_soak PRIVATE lowtide::lowtide Threads::Threads)
 if(LOWTIDE_BUILD_TESTS AND NOT LOWTIDE_SANITIZE)
   add_test(NAME Soak.Briefly COMMAND lowtide_soak 300000)
+  add_test(NAME JobSoak.Briefly COMMAND lowtide_job_soak 250)
 endif()
 
 # Without libFuzzer it is still compiled and linted, so that it cannot rot.

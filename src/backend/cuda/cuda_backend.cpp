@@ -35,7 +35,8 @@ DeviceTraits CudaBackend::traits() const {
           .alignment = kAlignment,
           .streams = Streams::kOrdered,
           .budget_lifetime = kBudgetLifetime,
-          .blocking = true};
+          .blocking = true,
+          .memory = context_.uuid()};
 }
 
 Budget CudaBackend::budget() {
@@ -90,7 +91,8 @@ DeviceTraits PinnedBackend::traits() const {
           .streams = Streams::kOrdered,
           .budget_lifetime = host.budget_lifetime,
           .budget_key = host.budget_key,
-          .blocking = true};
+          .blocking = true,
+          .memory = host.memory};
 }
 
 HeapTraits PinnedBackend::heap_traits() const {

@@ -24,6 +24,7 @@ Driver open_driver() {
   if (missing != nullptr) throw Error(concat("the CUDA driver has no ", missing, ": upgrade it"));
   LOWTIDE_CUDA_VIRTUAL_MEMORY_FUNCTIONS(LOWTIDE_FIND)
   api.has_virtual_memory = missing == nullptr;
+  LOWTIDE_FIND(cuDeviceGetUuid_v2)
   LOWTIDE_FIND(cuCtxRecordEvent)
   LOWTIDE_FIND(cuStreamGetId)
 #undef LOWTIDE_FIND
@@ -86,6 +87,13 @@ Context Context::any(const Driver& api) {
 }
 
 // A driver that is too old for an attribute refuses it.
+std::string Context::uuid() const {
+  Uuid uuid{};
+  const bool known = api_.cuDeviceGetUuid_v2 != nullptr &&
+                     api_.cuDeviceGetUuid_v2(&uuid, device_) == Result::kSuccess;
+  return known ? std::string(uuid.begin(), uuid.end()) : "";
+}
+
 bool Context::has(Attribute attribute) const {
   int value = 0;
   return api_.cuDeviceGetAttribute(&value, attribute, device_) == Result::kSuccess && value != 0;

@@ -59,6 +59,8 @@ struct Grant {
   int flags = 3;
 };
 
+using Uuid = std::array<char, 16>;
+
 #define LOWTIDE_CUDA_FUNCTIONS(X)                         \
   X(cuInit, unsigned)                                     \
   X(cuGetErrorName, Result, const char**)                 \
@@ -105,6 +107,7 @@ struct Driver {
 #define LOWTIDE_DECLARE(name, ...) Result (*name)(__VA_ARGS__) = nullptr;
   LOWTIDE_CUDA_FUNCTIONS(LOWTIDE_DECLARE)
   LOWTIDE_CUDA_VIRTUAL_MEMORY_FUNCTIONS(LOWTIDE_DECLARE)
+  LOWTIDE_DECLARE(cuDeviceGetUuid_v2, Uuid*, int)                // Null before CUDA 11.4.
   LOWTIDE_DECLARE(cuCtxRecordEvent, ContextHandle, EventHandle)  // Null before CUDA 12.5.
   LOWTIDE_DECLARE(cuStreamGetId, StreamHandle, std::uint64_t*)   // Null before CUDA 12.
 #undef LOWTIDE_DECLARE
@@ -145,6 +148,8 @@ class Context {
   [[nodiscard]] const Driver& api() const { return api_; }
   [[nodiscard]] int ordinal() const { return ordinal_; }
   [[nodiscard]] ContextHandle handle() const { return handle_; }
+  /// The card's own name, or "": ordinals differ with each process's CUDA_VISIBLE_DEVICES.
+  [[nodiscard]] std::string uuid() const;
   [[nodiscard]] bool has(Attribute attribute) const;
   [[nodiscard]] bool can_reach(const Context& peer) const;
 

@@ -23,7 +23,8 @@ class HostBackend final : public Backend {
             .alignment = kAlignment,
             .host = true,
             .budget_lifetime = kBudgetLifetime,
-            .budget_key = &kBudgetKey};
+            .budget_key = &kBudgetKey,
+            .memory = std::string(kHostMemory)};
   }
   Budget budget() override { return read_budget_(); }
   PageDriver* pages() override { return &pages_; }

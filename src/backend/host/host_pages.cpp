@@ -95,6 +95,7 @@ void HostPages::prepare(PageMap& map, Range pages, Range huge) {
   const Range base = pages.first(pages.size - huge.size);
   const std::uint8_t looks = huge_pages() == HugePages::kAuto ? kLooks : 0;
   map.set(base, {.backed = true, .looks = looks});
+  residency_.add_base_pages(base.size);
   if (!base.empty() && facts().huge_page != 0) system_.advise(base, Advice::kBasePages);
   if (huge.empty()) return;
   map.set(huge, {.backed = true, .huge = true});
@@ -164,10 +165,11 @@ bool HostPages::on_freed(Range block, Range idle) noexcept {
   const std::size_t drift = residency_.drift();
   Range run;
   bool run_is_huge = false;
+  bool run_is_shared = false;
   const auto renew_run = [&] {
-    if (!run.empty() && !renew(map, run, run_is_huge ? run : Range{})) {
-      map.set(run, {.backed = true});
-    }
+    if (run.empty()) return;
+    residency_.before_emptying(run.size, run_is_shared);
+    if (!renew(map, run, run_is_huge ? run : Range{})) map.set(run, {.backed = true});
   };
   for (Address page = pages.begin; page < pages.end(); page += kPageSize) {
     PageState state = map.state(page);
@@ -178,12 +180,12 @@ bool HostPages::on_freed(Range block, Range idle) noexcept {
       map.set({page, kPageSize}, state);
       continue;
     }
-    if (state.shared) residency_.on_unshared(kPageSize);
     const bool huge = promote || state.huge;
-    if (page != run.end() || huge != run_is_huge) {
+    if (page != run.end() || huge != run_is_huge || state.shared != run_is_shared) {
       renew_run();
       run = {page, 0};
       run_is_huge = huge;
+      run_is_shared = state.shared;
     }
     run.size += kPageSize;
   }
@@ -219,7 +221,7 @@ void HostPages::mark(Range block, std::size_t usable) noexcept {
   }
 }
 
-void HostPages::zero(Range block) {
+void HostPages::zero(Range block, bool sparse) {
   poison_.allow(block);
   const Range lazy = block.inner(facts().base_page);
   // Clearing a small block is quicker than replacing its memory, and touches little.
@@ -228,6 +230,7 @@ void HostPages::zero(Range block) {
     return;
   }
   PageMap& map = maps_.of(block.begin);
+  if (!sparse) residency_.before_emptying(lazy.size, /*shared=*/false);
   const Range whole = block.inner(kPageSize);
   const auto discard = [&](Range part) {
     if (part.empty()) return;
@@ -247,7 +250,7 @@ void HostPages::zero(Range block) {
   }
   clear(Range::between(block.begin, lazy.begin));
   clear(Range::between(lazy.end(), block.end()));
-  residency_.add_sparse(block, lazy);
+  sparse ? residency_.add_sparse(block, lazy) : residency_.count_as_unwritten(block);
 }
 
 // A child that inherited the cache would make the parent copy it, base page by base page. Wiping

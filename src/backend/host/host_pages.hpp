@@ -30,7 +30,7 @@ class HostPages final : public PageDriver {
   bool on_freed(Range block, Range idle) noexcept override;
   [[nodiscard]] bool checked() const override { return poison_.active() || reset_dontfork_; }
   void mark(Range block, std::size_t usable) noexcept override;
-  void zero(Range block) override;
+  void zero(Range block, bool sparse) override;
   bool before_fork(std::span<const Range> idle) override;
   void after_fork(std::span<const Range> idle, bool in_child) override;
 

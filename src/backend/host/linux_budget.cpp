@@ -102,6 +102,7 @@ Budget LinuxBudget::read(const Cgroups& groups) const {
   };
 
   std::optional<std::size_t> swap;
+  std::size_t lowest_limit = kUnbounded;
   for (const Cgroup& group : groups.chain) {
     const std::optional<CgroupUsage> usage = read_usage(group, groups.version1, meminfo);
     if (!usage) continue;
@@ -115,6 +116,10 @@ Budget LinuxBudget::read(const Cgroups& groups) const {
       budget.source = "the memory limit of cgroup " + group.name;
     }
     if (!usage->exact) continue;
+    if (usage->limit <= lowest_limit) {
+      lowest_limit = usage->limit;
+      budget.container = group.folder;
+    }
     if (!swap) swap = swap_room(groups, find_bytes(meminfo, "SwapFree:").value_or(kUnbounded));
     const std::size_t to_kill = std::min(saturating_sum(room, *swap), usage->room_with_swap);
     if (to_kill > kMaxBlockSize) continue;
@@ -124,8 +129,8 @@ Budget LinuxBudget::read(const Cgroups& groups) const {
     budget.margin = margin;
     budget.swaps = to_kill > room;
     budget.offered_at_most = usage->once_offered;
-    budget.count_offered_by_others = [root = root_, folder = group.folder] {
-      return offered_by_neighbours(root, folder);
+    budget.count_offered_by_others = [root = root_, folder = group.folder](auto except) {
+      return offered_by_neighbours(root, folder, except);
     };
   }
   if (least_room != kUnbounded) note_soft_bound(machine.capacity, machine.used);

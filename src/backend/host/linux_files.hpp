@@ -12,7 +12,9 @@ namespace lowtide::host {
 /// The process is out of descriptors or memory, which says nothing about the file.
 class CannotReadNow : public std::runtime_error {
  public:
-  using std::runtime_error::runtime_error;
+  explicit CannotReadNow(const std::string& path)
+      : std::runtime_error("cannot read " + path +
+                           ": the process is out of descriptors or memory") {}
 };
 
 /// Opens the file anew each time, so that no fork or close-all can leave a stale descriptor.

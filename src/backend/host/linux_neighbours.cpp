@@ -26,9 +26,11 @@ std::set<std::string> processes_under(const std::string& folder) {
 
 }  // namespace
 
-std::size_t offered_by_neighbours(const std::string& root, const std::string& folder) try {
+std::size_t offered_by_neighbours(const std::string& root, const std::string& folder,
+                                  std::span<const int> except) try {
   std::set<std::string> processes = processes_under(folder);
   processes.erase(std::to_string(::getpid()));
+  for (const int pid : except) processes.erase(std::to_string(pid));
   std::size_t offered = 0;
   for (const std::string& process : processes) {
     const std::string figures = read_file(concat(root, "/proc/", process, "/smaps_rollup"));

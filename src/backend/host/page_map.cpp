@@ -13,6 +13,7 @@ void PageMap::set(Range pages, PageState state) {
     unsettled_bytes_ += unsettled(state) - unsettled(old);
     offered_bytes_ += whole_if(state.offered) - whole_if(old.offered);
     lazy_bytes_ += whole_if(state.lazy) - whole_if(old.lazy);
+    inherited_bytes_ += whole_if(state.inherited) - whole_if(old.inherited);
     const std::uint64_t bit = std::uint64_t{1} << (i % kWordBits);
     std::uint64_t& word = due_[i / kWordBits];
     word = due ? word | bit : word & ~bit;

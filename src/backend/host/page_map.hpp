@@ -19,6 +19,8 @@ struct PageState {
   bool closed = false;
   /// A fork left the page shared with another process, so a write to it would copy it.
   bool shared = false;
+  /// The same, and this process is the child.
+  bool inherited = false;
 
   // The size of the kernel's pages.
 
@@ -56,6 +58,7 @@ class PageMap {
   [[nodiscard]] std::size_t unsettled_bytes() const { return unsettled_bytes_; }
   [[nodiscard]] std::size_t offered_bytes() const { return offered_bytes_; }
   [[nodiscard]] std::size_t lazy_bytes() const { return lazy_bytes_; }
+  [[nodiscard]] std::size_t inherited_bytes() const { return inherited_bytes_; }
 
   void set(Range pages, PageState state);
 
@@ -127,6 +130,7 @@ class PageMap {
   std::size_t unsettled_bytes_ = 0;
   std::size_t offered_bytes_ = 0;
   std::size_t lazy_bytes_ = 0;
+  std::size_t inherited_bytes_ = 0;
 };
 
 }  // namespace lowtide::host

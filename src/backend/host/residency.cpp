@@ -19,10 +19,7 @@ void Residency::add_sparse(Range block, Range unwritten) {
   try {
     sparse_.emplace(block.begin, unwritten);
   } catch (const std::bad_alloc&) {
-    // Its pages were emptied all the same, so it counts in full.
-    maps_.of(block.begin).update(block.outer(kPageSize), [](Address, PageState& state) {
-      state.settled = 0;
-    });
+    count_as_unwritten(block);  // Its pages were emptied all the same.
     return;
   }
   drift_ -= unwritten.size;
@@ -31,11 +28,17 @@ void Residency::add_sparse(Range block, Range unwritten) {
   });
 }
 
+void Residency::count_as_unwritten(Range block) noexcept {
+  maps_.of(block.begin).update(block.outer(kPageSize), [](Address, PageState& state) {
+    state.settled = 0;
+  });
+}
+
 bool Residency::erase_sparse(Address block) noexcept {
   const auto node = sparse_.extract(block);
   if (node.empty()) return false;
   const Range range = node.mapped();
-  drift_ += range.size;
+  before_emptying(range.size, /*shared=*/true);  // They were never counted, so no figure falls.
   maps_.of(block).update(range.outer(kPageSize), [&](Address page, PageState& state) {
     state.settled -= std::min(state.settled, part_of_page(page, range));
   });
@@ -46,18 +49,22 @@ void Residency::leave_shared_to_parent() noexcept {
   for (PageMap& map : maps_) {
     map.update(map.used_range(), [](Address, PageState& state) {
       if (!state.shared) return;
+      state.inherited = true;
       state.settled = kPageSize;
       state.lazy = false;
     });
   }
 }
 
-std::size_t Residency::unwritten() {
-  const std::size_t unsettled = maps_.total(&PageMap::unsettled_bytes);
-  const std::size_t lazy = maps_.total(&PageMap::lazy_bytes);
-  if (lazy == 0) return unsettled;
-  return unsettled +
-         std::min(lazy, system_.lazily_freed().value_or(kUnbounded) - taken_at_recount_);
+void Residency::before_emptying(std::size_t bytes, bool shared) noexcept {
+  if (shared) drift_ += bytes;
+  if (listener_) listener_(bytes, shared);
+}
+
+DemandPaging::Unwritten Residency::unwritten() const {
+  return {.known = maps_.total(&PageMap::unsettled_bytes),
+          .lazy = maps_.total(&PageMap::lazy_bytes),
+          .taken = taken_at_recount_};
 }
 
 void Residency::recount() {
@@ -119,11 +126,11 @@ void Residency::offer(Range idle) noexcept {
 // Freeing lazily does nothing to a page that is shared with a child.
 void Residency::offer_run(PageMap& map, Range pages, bool shared) {
   const bool lazy = !shared && facts_.can_free_lazily && system_.advise(pages, Advice::kFreeLazily);
-  if (shared) on_unshared(pages.size);
+  if (!lazy) before_emptying(pages.size, shared);
   if (!lazy) system_.advise(pages, Advice::kDiscard);
   map.update(pages, [&](Address, PageState& state) {
     state.offered = true;
-    state.shared = false;
+    state.shared = state.inherited = false;
     state.lazy = state.lazy || lazy;
     // The kernel drops at once what it had swapped out, and does not count that as taken.
     if (!lazy || facts_.has_swap) state.settled = 0;

@@ -25,19 +25,27 @@ class Residency final : public DemandPaging {
 
   /// A zeroed block, of which `unwritten` has no memory, is left out until it is freed.
   void add_sparse(Range block, Range unwritten);
+  void add_base_pages(std::size_t bytes) { on_base_pages_ += bytes; }
+  void count_as_unwritten(Range block) noexcept;
   /// Returns whether the block was sparse.
   bool remove_sparse(Range block) noexcept {
     return block.size >= kSparseSize && !sparse_.empty() && erase_sparse(block.begin);
   }
-  /// These pages were replaced, and another process keeps the memory that they had.
-  void on_unshared(std::size_t bytes) { drift_ += bytes; }
+  /// These idle bytes are about to lose their memory. Another process keeps what was `shared`.
+  void before_emptying(std::size_t bytes, bool shared) noexcept;
   /// In a new child. Its page tables will never show what the parent goes on to write, so the
   /// blocks that it has inherited are for the parent alone to count.
   void leave_shared_to_parent() noexcept;
 
   void refresh_facts() override { facts_ = system_.facts(); }
   [[nodiscard]] std::size_t mapping_room() const override { return facts_.mapping_room; }
-  std::size_t unwritten() override;
+  void listen(Listener listener) override { listener_ = std::move(listener); }
+  [[nodiscard]] Unwritten unwritten() const override;
+  std::size_t taken() override { return system_.lazily_freed().value_or(kUnbounded); }
+  [[nodiscard]] std::size_t inherited() const override {
+    return maps_.total(&PageMap::inherited_bytes);
+  }
+  [[nodiscard]] std::size_t on_base_pages() const override { return on_base_pages_; }
   void recount() override;
   [[nodiscard]] std::size_t drift() const override { return drift_; }
   void offer(Range idle) noexcept override;
@@ -60,7 +68,9 @@ class Residency final : public DemandPaging {
   PageMaps& maps_;
   SystemFacts facts_ = system_.facts();
   std::map<Address, Range> sparse_;  // By block: the part that is left out.
+  Listener listener_;
   bool avoids_huge_pages_ = false;
+  std::size_t on_base_pages_ = 0;
   std::size_t drift_ = 0;
   std::size_t taken_at_recount_ = 0;
 };

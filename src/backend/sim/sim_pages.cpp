@@ -95,7 +95,9 @@ std::size_t SimPages::move(Range pages, Address to) {
   return moved;
 }
 
-void SimPages::zero(Range block) { device_.audit().report("zero", block, "not host memory"); }
+void SimPages::zero(Range block, bool /*sparse*/) {
+  device_.audit().report("zero", block, "not host memory");
+}
 
 void SimPages::charge(Call call, std::size_t bytes) {
   ++calls_;

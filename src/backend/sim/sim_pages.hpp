@@ -24,7 +24,7 @@ class SimPages final : public PageDriver {
   [[nodiscard]] Range chunk_at(Address address) const override;
   std::size_t release(Range pages) override;
   std::size_t move(Range pages, Address to) override;
-  void zero(Range block) override;
+  void zero(Range block, bool sparse) override;
 
   [[nodiscard]] std::uint64_t calls() const { return calls_; }
 

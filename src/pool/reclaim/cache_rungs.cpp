@@ -28,6 +28,7 @@ Progress release_cache(PoolCore& pool, PoolGuard& guard, Shortage& shortage) {
   const std::size_t released = pool.store->release_all(Duration::max());
   pool.log("released all cache, ", format_bytes(released));
   pool.gauge.read_afresh(pool.store->reserved(), pool.now(), shortage.order.size);
+  if (pool.share.seated()) pool.gauge.job().read(pool.now(), shortage.order.size);
   const bool new_cache = blocks.total - blocks.current > frees;
   return new_cache && ++shortage.releases < kMaxReleases ? Progress::kSome : Progress::kAll;
 }

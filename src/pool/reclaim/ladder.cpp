@@ -10,6 +10,7 @@ namespace lowtide {
 Ladder::Ladder()
     : rungs_{{Rung::Cost::kStreams, &wait_for_streams},
              {Rung::Cost::kDriverCalls, &wait_for_driver_calls},
+             {Rung::Cost::kPeers, &draw_on_peers},
              {Rung::Cost::kCallbacks, &call_pressure_callback},
              {Rung::Cost::kOwnCache, &release_cache},
              {Rung::Cost::kLastResort, &call_last_resort}} {}

@@ -9,6 +9,10 @@
 
 namespace lowtide {
 
+namespace job {
+class Group;
+}
+
 class PoolCore;
 class PoolGuard;
 
@@ -28,6 +32,14 @@ struct Shortage {
   // For the stream rung.
   int naps = 0;
   bool stalled = false;  ///< The last wait timed out.
+
+  // For the peer rung.
+  int peer_rounds = 0;
+  int fresh_searches = 0;
+  const job::Group* sampled = nullptr;
+  const job::Group* peers_asked = nullptr;
+  std::uint64_t peers_granted = 0;  ///< That group's total of grants when it was asked.
+  bool peers_stalled = false;       ///< One has not answered in time.
 
   // For the callback rungs.
   std::vector<Called> called;
@@ -51,6 +63,7 @@ struct Rung {
   enum class Cost : std::uint8_t {
     kStreams,
     kDriverCalls,
+    kPeers,
     kCallbacks,
     kOwnCache,
     kSiblings,

@@ -18,6 +18,9 @@ Progress wait_for_streams(PoolCore& pool, PoolGuard& guard, Shortage& shortage) 
 Progress wait_for_driver_calls(PoolCore& pool, PoolGuard& guard, Shortage& shortage)
     REQUIRES(pool.lock);
 
+/// Has the other processes of a job or container give up cache, and makes their figures exact.
+Progress draw_on_peers(PoolCore& pool, PoolGuard& guard, Shortage& shortage) REQUIRES(pool.lock);
+
 /// Calls the next pressure callback that may yet free something.
 Progress call_pressure_callback(PoolCore& pool, PoolGuard& guard, Shortage& shortage)
     REQUIRES(pool.lock);

@@ -1,5 +1,8 @@
 // Initialisation, devices, primary contexts, peers, and finding functions by name.
 #include <dlfcn.h>
+#include <cstdlib>
+#include <cstring>
+#include <sstream>
 
 #include <cstdio>
 
@@ -219,6 +222,20 @@ Result cuDeviceGetName(char* name, int length, int device) {
   return call(__func__, Needs::init, [&] {
     device_at(device);
     std::snprintf(name, length, "CUDA stand-in");
+  });
+}
+
+// Each card that CUDA_VISIBLE_DEVICES names keeps its own identity, whatever its ordinal.
+Result cuDeviceGetUuid_v2(char* uuid, int device) {
+  return call(__func__, Needs::init, [&] {
+    device_at(device);
+    const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+    std::istringstream cards(visible != nullptr ? visible : "");
+    std::string card;
+    for (int ordinal = 0; ordinal <= device; ++ordinal) {
+      if (!std::getline(cards, card, ',')) card = std::to_string(ordinal);
+    }
+    std::strncpy(uuid, ("card " + card).c_str(), 16);
   });
 }
 

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <pthread.h>
+
+#include <csignal>
+#include <thread>
+
+#include "base/fork.hpp"
+#include "base/log.hpp"
+
+namespace lowtide {
+
+/// ThreadSanitizer ends the child of a fork if it starts a thread.
+inline bool may_start_threads() {
+#ifdef __SANITIZE_THREAD__
+  return !ForkStamp::in_child();
+#else
+  return true;
+#endif
+}
+
+/// Starts a detached thread on which the program's signals never land. If it cannot, it warns of
+/// the `consequence`.
+template <typename Work>
+void start_thread(const char* consequence, Work work) noexcept {
+  sigset_t all;
+  sigset_t former;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &former);
+  try {
+    std::thread(std::move(work)).detach();
+  } catch (const std::exception& error) {
+    say(consequence, ", as no thread can start: ", error.what());
+  }
+  pthread_sigmask(SIG_SETMASK, &former, nullptr);
+}
+
+}  // namespace lowtide

@@ -1,0 +1,281 @@
+#include "job/board.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <charconv>
+#include <cstdlib>
+#include <filesystem>
+#include <system_error>
+#include <thread>
+#include <utility>
+
+#include "base/check.hpp"
+#include "base/log.hpp"
+
+namespace lowtide::job {
+namespace {
+
+constexpr int kOpenFlags = O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
+constexpr int kReadWrite = PROT_READ | PROT_WRITE;
+constexpr int kPrivate = MAP_PRIVATE | MAP_ANONYMOUS;
+
+/// Removing a stale board takes microseconds, so a joiner that meets that tries again.
+constexpr int kJoinAttempts = 100;
+constexpr const char* kBusy = "another process keeps it locked";
+
+std::string name_prefix() { return concat("lowtide-", ::geteuid(), '-'); }
+std::string error_text(int error) { return std::generic_category().message(error); }
+
+/// A `size` of 0 reaches to the end.
+struct flock byte_range(int type, std::size_t first, std::size_t size) {
+  struct flock range{};
+  range.l_type = static_cast<decltype(range.l_type)>(type);
+  range.l_whence = SEEK_SET;
+  range.l_start = static_cast<off_t>(first);
+  range.l_len = static_cast<off_t>(size);
+  return range;
+}
+
+bool set_lock(int file, int type, std::size_t first, std::size_t size) {
+  struct flock range = byte_range(type, first, size);
+  return ::fcntl(file, F_SETLK, &range) == 0;
+}
+
+bool is_private(const struct stat& file) {
+  return S_ISREG(file.st_mode) && file.st_uid == ::geteuid() && (file.st_mode & 077) == 0;
+}
+
+/// Only a process that locks the whole file removes it, and nobody can join meanwhile.
+bool remove_unless_used(int file, const std::string& path) {
+  struct stat status{};
+  return set_lock(file, F_WRLCK, 0, 0) && ::fstat(file, &status) == 0 &&
+         status.st_uid == ::geteuid() && status.st_nlink > 0 && ::unlink(path.c_str()) == 0;
+}
+
+Table* map_private_table() {
+  void* table = ::mmap(nullptr, sizeof(Table), kReadWrite, kPrivate, -1, 0);
+  if (table == MAP_FAILED) throw std::bad_alloc();
+  return static_cast<Table*>(table);
+}
+
+}  // namespace
+
+bool Member::responsive(Time now) const {
+  const auto age = std::chrono::nanoseconds(difference(to_word(now), row->heartbeat));
+  return age < kStoppedAfter && age > -kStoppedAfter;
+}
+
+Board::Board(std::string path, std::size_t kept_rows)
+    : path_(std::move(path)),
+      kept_rows_(kept_rows),
+      table_(map_private_table()),
+      gave_up_(path_.empty()) {}
+
+Board::~Board() {
+  leave();
+  close_file();
+  ::munmap(table_, sizeof(Table));
+}
+
+void Board::enter() {
+  const Damage damage = alone() ? Damage::kNone : check();
+  if (joined_ && damage == Damage::kNone) return;
+  if (damage == Damage::kClosed) file_ = -1;  // The number may be another file's by now.
+  if (gave_up_ || (joined_ && damage == Damage::kGarbled)) {
+    go_alone(gave_up_ ? "" : "it has been damaged");
+    return;
+  }
+
+  // If the file was removed, all of its members meet again in a new one.
+  std::string problem = open_and_join();
+  for (int attempt = 1; problem == kBusy && attempt < kJoinAttempts; ++attempt) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(attempt / 10));
+    problem = open_and_join();
+  }
+  if (!problem.empty()) go_alone(problem);
+}
+
+// A file that has been cut short would fault when it was touched, so its size comes first.
+Board::Damage Board::check() const {
+  struct stat status{};
+  if (::fstat(file_, &status) != 0 || FileId(status.st_dev, status.st_ino) != file_id_) {
+    return Damage::kClosed;
+  }
+  if (status.st_size != sizeof(Table) || header().magic != kMagic) return Damage::kGarbled;
+  if (joined_ && (header().row_states[own_] % 2 == 0 || own_ >= rows_used())) {
+    return Damage::kGarbled;
+  }
+  return status.st_nlink == 0 ? Damage::kRemoved : Damage::kNone;
+}
+
+std::string Board::open_and_join() {
+  close_file();
+  joined_ = false;
+  file_ = ::open(path_.c_str(), kOpenFlags | O_CREAT, 0600);
+  if (file_ < 0) return error_text(errno);
+  if (file_ <= STDERR_FILENO) {  // A process may yet write to a standard stream that it has closed.
+    ::close(std::exchange(file_, ::fcntl(file_, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)));
+    if (file_ < 0) return error_text(EMFILE);
+  }
+
+  if (std::string problem = map_file(); !problem.empty()) {
+    const bool empty = ::lseek(file_, 0, SEEK_END) == 0;
+    return remove_unless_used(file_, path_) && !empty ? kBusy : problem;
+  }
+  if (std::string problem = take_row(); !problem.empty()) return problem;
+  return check() == Damage::kNone ? "" : kBusy;
+}
+
+// Any number of processes may do this at once to a new file.
+std::string Board::map_file() {
+  struct stat status{};
+  if (::fstat(file_, &status) != 0) return error_text(errno);
+  file_id_ = {status.st_dev, status.st_ino};
+  if (!is_private(status)) return "it is open to other users";
+
+  constexpr const char* kForeign = "it is damaged, or from another version of lowtide";
+  constexpr std::size_t kLeast = offsetof(Table, rows) + sizeof(Row);
+  const auto size = static_cast<std::size_t>(status.st_size);
+  if (size != 0 && size != kLeast && size != sizeof(Table)) return kForeign;
+  if (const int error = preallocate(file_, 0, kLeast); error != 0) return error_text(error);
+  if (size != sizeof(Table) && ::ftruncate(file_, sizeof(Table)) != 0) return error_text(errno);
+  if (::mmap(table_, sizeof(Table), kReadWrite, MAP_SHARED | MAP_FIXED, file_, 0) == MAP_FAILED) {
+    return error_text(errno);
+  }
+  std::uint64_t magic = 0;
+  return header().magic.compare_exchange_strong(magic, kMagic) || magic == kMagic ? "" : kForeign;
+}
+
+std::string Board::take_row() {
+  if (!set_lock(file_, F_RDLCK, kMaxRows, 1)) return kBusy;  // Keeps the file from being removed.
+  for (const bool keep : {true, false}) {
+    for (std::size_t index = 0; index < kMaxRows; ++index) {
+      const auto kept = [&] {
+        return keep && index < kept_rows_ && header().row_states[index] != 0;
+      };
+      if (kept() || !set_lock(file_, F_WRLCK, index, 1)) continue;
+      const std::size_t offset = offsetof(Table, rows) + index * sizeof(Row);
+      if (const int error = preallocate(file_, offset, sizeof(Row)); error != 0) {
+        return error_text(error);
+      }
+      if (header().row_states[index] != 0) ++header().recycled_rows;
+      fill_row(index);
+      return "";
+    }
+  }
+  return concat("all of its ", kMaxRows, " rows are taken");
+}
+
+void Board::fill_row(std::size_t index) {
+  Row& own = row(index);
+  for (Seat& seat : own.seats) seat.memory = 0;
+  own.heartbeat = 0;
+  own.identity.store(own_identity());
+  // It must differ from the last owner's state, which a reader may be about to mark as ended.
+  std::atomic<std::uint32_t>& state = header().row_states[index];
+  state = (state + 2) | 1;
+  for (std::uint64_t used = header().rows_used; used <= index;) {
+    if (header().rows_used.compare_exchange_weak(used, index + 1)) break;
+  }
+  own_ = index;
+  joined_ = true;
+  ++generation_;
+}
+
+void Board::go_alone(const std::string& reason) {
+  close_file();
+  if (::mmap(table_, sizeof(Table), kReadWrite, kPrivate | MAP_FIXED, -1, 0) == MAP_FAILED) {
+    fatal("cannot replace a board with private memory");
+  }
+  gave_up_ = true;
+  joined_ = false;
+  fill_row(0);
+  static std::atomic<bool> said = false;
+  if (reason.empty() || said.exchange(true)) return;
+  say("warning: process ", ::getpid(), " works alone, as it cannot use the board ", path_, ": ",
+      reason, ". It keeps to its bounds, but cannot share cache or take turns with others.");
+}
+
+void Board::close_file() {
+  if (!alone()) ::close(std::exchange(file_, -1));
+}
+
+std::size_t Board::rows_used() const { return std::min<std::size_t>(header().rows_used, kMaxRows); }
+
+std::vector<Member> Board::members() const {
+  std::vector<Member> alive;
+  for (std::size_t index = 0; index < rows_used(); ++index) {
+    if (const std::optional<Member> member = member_at(index)) alive.push_back(*member);
+  }
+  return alive;
+}
+
+std::optional<Member> Board::owner_of(const Seat& seat) const {
+  return member_at((to_address(&seat) - to_address(&row(0))) / sizeof(Row));
+}
+
+std::optional<Member> Board::member_at(std::size_t index) const {
+  if (index == own_) return Member{&row(index), ::getpid()};
+  std::uint32_t state = header().row_states[index];
+  struct flock holder = byte_range(F_WRLCK, index, 1);
+  if (state % 2 == 0 || ::fcntl(file_, F_GETLK, &holder) != 0) return std::nullopt;
+  if (holder.l_type != F_UNLCK) return Member{&row(index), std::max(holder.l_pid, 0)};
+  header().row_states[index].compare_exchange_strong(state, state + 1);
+  return std::nullopt;
+}
+
+void Board::leave() noexcept {
+  gave_up_ = true;
+  if (!alone() && check() != Damage::kClosed) remove_unless_used(file_, path_);
+}
+
+std::string board_path(std::string_view name) {
+  return concat(board_folder(), '/', name_prefix(), name);
+}
+
+void remove_stale_boards(const std::string& folder,
+                         const std::function<bool(const std::string&)>& spare) noexcept try {
+  const std::string prefix = name_prefix();
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    const std::string name = entry.path().filename();
+    const std::string path = concat(folder, '/', name);
+    if (!name.starts_with(prefix) || spare(path)) continue;
+    const int file = ::open(path.c_str(), kOpenFlags);
+    if (file < 0) continue;
+    remove_unless_used(file, path);
+    ::close(file);
+  }
+} catch (const std::exception&) {
+  return;  // The next process tries again.
+}
+
+Identity own_identity() {
+  Identity identity;
+  try {
+    identity.id = own_process_id();
+    identity.command = Command(short_command(static_cast<int>(identity.id.pid)));
+  } catch (const std::exception&) {
+    identity.id.pid = ::getpid();  // Out of descriptors. The claims matter more than the name.
+  }
+  if (const char* rank = std::getenv("RANK")) {
+    std::from_chars(rank, rank + std::string_view(rank).size(), identity.rank);
+  }
+  return identity;
+}
+
+std::string short_command(int pid) {
+  std::istringstream words(read_command(pid));
+  std::string command;
+  int paths = 0;
+  for (std::string word; std::getline(words, word, '\0');) {
+    if (word.starts_with('/') && ++paths <= 2) word.erase(0, word.rfind('/') + 1);
+    if (!word.empty()) command += command.empty() ? word : ' ' + word;
+  }
+  return command;
+}
+
+}  // namespace lowtide::job

@@ -1,0 +1,24 @@
+// The groups that this process is in. It never leaves one, and a fork stays in its parent's.
+#pragma once
+
+#include <vector>
+
+#include "job/group.hpp"
+
+namespace lowtide::job {
+
+/// Innermost first. The first call that has a descriptor to spare finds them from the environment.
+std::vector<Group*> jobs() REQUIRES(lock);
+/// The value of kJobVariable that leads to them.
+std::string variable() REQUIRES(lock);
+
+/// Makes this process the root of the innermost job.
+Group& begin(bool reads_at_exit = false) REQUIRES(lock);
+
+/// The group of the container whose cgroup is at `folder`, or null if there is no such folder.
+Group* container(const std::string& folder) REQUIRES(lock);
+
+/// Starts the group's thread, unless this process has it. It calls `on_ring` with no lock held.
+void listen(Group& group, void (*on_ring)()) REQUIRES(lock);
+
+}  // namespace lowtide::job
