@@ -13,6 +13,7 @@
 
 #include "advisor.hpp"
 #include "cuda.hpp"
+#include "job.hpp"
 #include "lowtide/lowtide.h"
 #include "lowtide/lowtide.hpp"
 #include "numpy.hpp"
@@ -125,6 +126,7 @@ NB_MODULE(_core, module) {
   lowtide::python::bind_settings(module);
   lowtide::python::bind_callbacks(module);
   lowtide::python::bind_pool(module);
+  lowtide::python::bind_job(module);
   lowtide::python::bind_stages(module);
   lowtide::python::bind_advisor(module);
   lowtide::python::bind_numpy(module);

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from lowtide._base.errors import AdapterError
     from lowtide._control.pools import configure, empty_cache
     from lowtide._control.pressure import PressureHandle, on_pressure
+    from lowtide._control.reserving import Reservation, reserve
+    from lowtide._measure.accounts import Account, account
     from lowtide._measure.counters import (
         max_memory_allocated,
         max_memory_reserved,
@@ -32,13 +34,16 @@ if TYPE_CHECKING:
     from lowtide.hooks import step
 
 __all__ = [
+    "Account",
     "AdapterError",
     "PressureHandle",
     "Ranks",
     "Recording",
+    "Reservation",
     "Stage",
     "TraceError",
     "__version__",
+    "account",
     "configure",
     "devices",
     "empty_cache",
@@ -54,6 +59,7 @@ __all__ = [
     "memory_summary",
     "on_pressure",
     "record",
+    "reserve",
     "reset_peak_memory_stats",
     "reset_stages",
     "stage",
@@ -65,6 +71,8 @@ _NAMES_BY_MODULE = {
     "_base.errors": ("AdapterError",),
     "_control.pools": ("configure", "empty_cache"),
     "_control.pressure": ("PressureHandle", "on_pressure"),
+    "_control.reserving": ("Reservation", "reserve"),
+    "_measure.accounts": ("Account", "account"),
     "_measure.ranks": ("Ranks", "gather"),
     "_measure.recording": ("Recording", "record"),
     "_measure.state": ("devices", "log_memory", "memory_line"),

@@ -273,3 +273,36 @@ def test_each_framework_knows_the_errors_by_its_own_predicate():
             torch.empty(128 * MiB, dtype=torch.uint8, **where)
         assert is_oom_error(caught.value)
         assert should_reduce_batch_size(caught.value)
+
+
+SHARING_A_CARD = """
+import os, subprocess, sys, torch
+
+def tensor(size):
+    return torch.empty(size << 20, dtype=torch.uint8, device="cuda")
+
+def sibling(card):
+    command = [sys.executable, __file__, "200"]
+    subprocess.run(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": card}, check=True)
+
+if sys.argv[1:]:
+    try:
+        tensor(200)
+        print("granted", flush=True)
+    except torch.OutOfMemoryError as error:
+        print("refused" if f"process {os.getppid()} " in str(error) else error, flush=True)
+else:
+    held = tensor(200)
+    sibling("0")
+    sibling("1")
+    del held
+    sibling("0")
+    print(torch.cuda.memory_reserved() <= 100 << 20)
+"""
+
+
+def test_processes_share_a_budget_on_each_card_and_hand_over_cache(tmp_path):
+    (tmp_path / "job.py").write_text(SHARING_A_CARD)
+    result = run(LOWTIDE, "run", "--cuda", "--budget", "cuda=300MiB", tmp_path / "job.py")
+    assert result.stdout.split() == ["refused", "granted", "granted", "True"], result.stderr
+    assert result.stderr.count("cuda:0 200.00 MiB / ") == 3

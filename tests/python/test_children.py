@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 import venv
 from pathlib import Path
@@ -29,20 +30,22 @@ os.fork() and os.wait() or os._exit(0)
 """)
     result = run(LOWTIDE, "run", script)
     assert output_of(result) == "1\n"
-    assert summary_of(result) == [
+    main, job, _heading, *rows = summary_of(result)
+    assert main == (
         "lowtide: main process: cpu peak 4.00 MiB allocated, 4.00 MiB reserved; "
-        "2 of 3 allocations from the cache",
-        "lowtide: no figures from 1 child process (forked, killed or still running)",
-    ]
+        "2 of 3 allocations from the cache"
+    )
+    assert job.startswith("lowtide: job: peak ")
+    assert "cpu 4.00 MiB / 4.00 MiB" in rows[0]
+    assert "cpu 0 B / 0 B" in rows[-1]
 
 
 def test_spawned_dataloader_workers_are_managed(tmp_path):
     result = run(LOWTIDE, "run", PROGRAMS / "spawning.py", variables={"TMPDIR": tmp_path})
     assert output_of(result) == "1000 True\n5000 True\n"
-    main, child = summary_of(result)
+    main, _job, _heading, *rows = summary_of(result)
     assert main.startswith("lowtide: main process: cpu peak 8.0")
-    assert child.startswith("lowtide: child process: cpu peak ")
-    assert not list(tmp_path.glob("lowtide-run-*"))
+    assert any(" cpu " in row and "from multiprocessing.spawn" in row for row in rows)
 
 
 def test_torchrun_under_a_shell_and_gathering_its_ranks(tmp_path):
@@ -52,8 +55,9 @@ def test_torchrun_under_a_shell_and_gathering_its_ranks(tmp_path):
     command = ["sh", "-c", '"$@"; true', "sh", torchrun, *options, PROGRAMS / "rank.py"]
     variables = {"GLOO_SOCKET_IFNAME": "lo"}
     result = run(LOWTIDE, "run", "--numpy", "--", *command, tmp_path, variables=variables)
-    line = summary_of(result)[0]
-    assert line.startswith("lowtide: fullest of 3 child processes: cpu peak 32.00 MiB allocated")
+    for rank, size in enumerate((16, 32)):
+        row = rf"lowtide: +\d+ +{rank} .* cpu {size}\.00 MiB / "
+        assert any(re.match(row, line) for line in summary_of(result))
 
     results = [json.loads(path.read_text()) for path in tmp_path.glob("*.json")]
     assert len(results) == 4

@@ -187,7 +187,7 @@ subprocess.run([sys.executable, "-c", {COST_OF_AN_ARRAY!r}], check=True)
     result = run(LOWTIDE, "run", "--numpy", script)
     assert output_of(result) == f"{MiB}\n{MiB}\n"
     assert "main process: cpu peak 1.0" in result.stderr
-    assert "child process: cpu peak 1.0" in result.stderr
+    assert result.stderr.count("  cpu 1.0") == 2
     assert output_of(run(LOWTIDE, "run", script)) == "0\n0\n"
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 
 from lowtide import _core, accelerators
 from lowtide._control.pressure import collect_garbage_before_failing
@@ -51,4 +52,6 @@ def empty_cache(device: DeviceName | None = None) -> int:
 
 
 def _empty_host_cache() -> None:
+    with contextlib.suppress(RuntimeError):  # Out of descriptors.
+        _core.update_job()  # The job may be at its peak.
     empty_cache(HOST)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import atexit
-import gc
 import itertools
 
 from lowtide import _core, accelerators
+from lowtide._control.garbage import collect_garbage
 from lowtide.accelerators.table import HOST
 
 TYPE_CHECKING = False
@@ -63,7 +63,7 @@ def on_pressure(
 def collect_garbage_before_failing(device: str) -> None:
     """Tensors in reference cycles are freed only by Python's collector. Idempotent."""
     if device not in _collectors:
-        _collectors[device] = PressureHandle(device, lambda _: gc.collect(), last_resort=True)
+        _collectors[device] = PressureHandle(device, lambda _: collect_garbage(), last_resort=True)
 
 
 def _with_size_argument(callback: Callable[..., object]) -> Callable[[int], object]:

@@ -4,6 +4,5 @@ launch      starts the job, with lowtide/_bootstrap on its PYTHONPATH
 supervise   waits for a command, which cannot print the summary itself
 member      turns lowtide on in one Python process of the job
 tracing     gives each process its trace file
-journal     carries each child's figures to the process that prints the summary
-summary     formats and prints those figures
+summary     prints the figures that the processes have left on the job's board
 """

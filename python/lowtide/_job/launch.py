@@ -6,9 +6,9 @@ import os
 import signal
 import sys
 
-from lowtide import _bootstrap
+from lowtide import _core
 from lowtide._base.switch import is_disabled
-from lowtide._job.journal import Journal
+from lowtide._control import budget
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,35 +18,33 @@ if TYPE_CHECKING:
 def run_python(arguments: list[str], *, quiet: bool) -> NoReturn:
     """Replaces this process with `python ARGUMENTS`, which prints the summary as it exits."""
     if not is_disabled():
-        _enter_job(quiet=quiet)
+        _begin_job(quiet=quiet)
         os.environ["_LOWTIDE_MAIN_PID"] = str(os.getpid())
+        os.environ["_LOWTIDE_QUIET"] = "1" if quiet else ""
     os.execv(sys.executable, [sys.executable, *arguments])
 
 
 def run_command(command: list[str], *, quiet: bool) -> NoReturn:
     """Runs any program, and exits with its status. Raises OSError if it cannot be started."""
-    journal = None if is_disabled() else _enter_job(quiet=quiet)
+    if not is_disabled():
+        _begin_job(quiet=quiet)
     # Python ignores these two signals, and the program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    if journal is None:
+    if quiet or is_disabled():
         os.execvp(command[0], command)
 
     from lowtide._job.summary import print_summary
     from lowtide._job.supervise import exit_with_status, run_to_end
 
+    _core.join_job(watch=True)
     status = run_to_end(command)
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)
-    print_summary(None, journal)
+    print_summary()
     exit_with_status(status)
 
 
-def _enter_job(*, quiet: bool) -> Journal | None:
-    """Sets the environment through which every Python below this process joins the job."""
-    folder = os.path.dirname(os.path.abspath(_bootstrap.__file__))
-    inherited = os.environ.get("PYTHONPATH")
-    # An empty entry would put the working folder on the path.
-    os.environ["PYTHONPATH"] = os.pathsep.join([folder, inherited]) if inherited else folder
+def _begin_job(*, quiet: bool) -> None:
+    _core.begin_job(reads_at_exit=not quiet)
+    budget.export_job()
     os.environ.pop("_LOWTIDE_MAIN_PID", None)
-    Journal.detach()
-    return None if quiet else Journal.begin()

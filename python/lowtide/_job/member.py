@@ -6,11 +6,12 @@ import atexit
 import os
 import sys
 
+from lowtide import _core
 from lowtide._base.switch import is_disabled
+from lowtide._control import budget
 from lowtide._control.pools import ready_cuda_pools, ready_host_pool
 from lowtide._job import tracing
-from lowtide._job.journal import Journal
-from lowtide._job.summary import own_figures, print_summary
+from lowtide._job.summary import print_summary, report_observed_devices
 from lowtide.adapters import (
     AdapterError,
     install_cupy,
@@ -30,15 +31,16 @@ _is_managed = False
 def begin_as_main() -> None:
     """Runs before the main program, so that the summary follows all of its exit handlers."""
     tracing.join()
-    if journal := Journal.inherited():
-        _at_own_exit(lambda: _summarise(journal))
+    # With no budget, the program gets no new thread or descriptor until it has a pool.
+    if budget.is_set():
+        _core.join_job(watch=True)
+    if not os.environ.get("_LOWTIDE_QUIET"):
+        _at_own_exit(_summarise)
 
 
 def join_as_child(framework: str) -> None:
     """Runs in a child that has just imported `framework`."""
-    if _turn_on(framework) and (journal := Journal.inherited()):
-        journal.note_start()
-        _at_own_exit(lambda: journal.note_end(own_figures()))
+    _turn_on(framework)
 
 
 def join_as_main(framework: str) -> None:
@@ -50,15 +52,14 @@ def join_as_main(framework: str) -> None:
         raise SystemExit(f"lowtide: error: {error}") from None
 
 
-def _turn_on(framework: str) -> bool:
-    """Returns whether this is the first framework that lowtide manages in this process.
+def _turn_on(framework: str) -> None:
+    """Installs only this framework's adapter, because another may still be importing.
 
-    It installs only this framework's adapter, because another may still be importing: PyTorch
-    imports NumPy halfway through its own import.
+    PyTorch imports NumPy halfway through its own import.
     """
     global _is_managed
     if is_disabled():
-        return False
+        return
     ready_host_pool()
     _ADAPTERS[framework]()
     if os.environ.get("_LOWTIDE_CUDA"):
@@ -66,21 +67,21 @@ def _turn_on(framework: str) -> bool:
         if framework == "torch":
             install_pytorch_cuda()
     if _is_managed:
-        return False
+        return
     tracing.join()
     _is_managed = True
-    if journal := Journal.inherited():
-        os.register_at_fork(after_in_child=journal.note_start)
-    return True
+    _core.join_job(watch=budget.is_set())
+    os.register_at_fork(after_in_child=lambda: _core.join_job(watch=False))
+    _at_own_exit(report_observed_devices)
 
 
-def _summarise(journal: Journal) -> None:
+def _summarise() -> None:
     try:
         if sys.__stdout__ is not None:
             sys.__stdout__.flush()  # The summary comes last where both streams share a file.
     except (OSError, ValueError):
         pass  # Python flushes again, and reports the failure in its own way.
-    print_summary(own_figures() if _is_managed else None, journal)
+    print_summary()
 
 
 def _at_own_exit(handler: Callable[[], None]) -> None:

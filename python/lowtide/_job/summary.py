@@ -2,88 +2,92 @@
 
 from __future__ import annotations
 
-import os
 import sys
 
-from lowtide import accelerators
+from lowtide import _core, accelerators
 from lowtide._core import format_bytes
 from lowtide._job import tracing
-from lowtide._job.journal import Figures, Journal
+from lowtide._measure.processes import highest, process_lines
 from lowtide._stages.stage import has_stages, stages
-from lowtide.accelerators import host, mps
+from lowtide.accelerators import mps
 from lowtide.accelerators.device import warn_once
-from lowtide.accelerators.table import ALLOCATED, PEAK, PEAK_RESERVED, RESERVED
+from lowtide.accelerators.table import ALLOCATED, HOST, PEAK, PEAK_RESERVED, RESERVED
+
+# Every process maps a few small files, such as its locale.
+_NOTABLE_MAPPINGS = 16 << 20
 
 
-def own_figures() -> Figures:
-    """The peaks of each managed device and of MPS, or the current figures if it counts no peaks."""
-    pool = host.device().all_stats()
-    figures = {"pid": os.getpid(), "hits": pool["num_hits"], "misses": pool["num_misses"]}
-    for device in accelerators.all_in_use():
-        if not device.managed and device.kind != mps.NAME:
+def report_observed_devices() -> None:
+    """Puts the peaks of MPS on the board, or its current figures if it counts no peaks."""
+    for device in accelerators.in_use():
+        if device.kind != mps.NAME:
             continue
         try:
             stats = device.lifetime_stats()
         except Exception as error:
             warn_once(device.name, error)
             continue
-        figures |= {
-            f"{device.name}_exact": int(device.exact),
-            f"{device.name}_allocated": stats[PEAK if device.exact else ALLOCATED],
-            f"{device.name}_reserved": stats[PEAK_RESERVED if device.exact else RESERVED],
-        }
-    return figures
+        figures = _core.PoolFigures()
+        figures.device, figures.exact = device.name, device.exact
+        figures.peak_allocated = stats[PEAK if device.exact else ALLOCATED]
+        figures.peak_reserved = stats[PEAK_RESERVED if device.exact else RESERVED]
+        _core.report_observed_device(figures)
 
 
-def _all_reserved(figures: Figures) -> int:
-    return sum(size for key, size in figures.items() if key.endswith("_reserved"))
-
-
-def print_summary(main: Figures | None, journal: Journal) -> None:
-    """`main` is None unless this process is the job's main one, and was managed."""
+def print_summary() -> None:
     try:
-        started, ended = journal.collect()
-        lines = _lines(main, started, ended)
+        job = _core.account()
+        lines = _lines(job)
         if has_stages():
             lines += str(stages()).splitlines()
-        fullest = max([*ended, main or {}], key=_all_reserved)
-        lines += tracing.next_steps(fullest.get("pid"))
+        lines += tracing.next_steps(max(job.processes, key=highest).pid)
         text = "".join(f"lowtide: {line}\n" for line in lines)
         # The job may have replaced sys.stderr.
         if sys.__stderr__ is not None:
             sys.__stderr__.write(text)
             sys.__stderr__.flush()
-    except (OSError, ValueError):
-        pass  # The job closed its stderr, which must not change its exit status.
+    except (OSError, RuntimeError, ValueError):
+        pass  # The job closed its stderr or used up its descriptors. Its exit status must stand.
 
 
-def _lines(main: Figures | None, started: int, ended: list[Figures]) -> list[str]:
-    lines = []
-    if main is not None:
-        lines.append(f"main process: {_describe(main)}")
-    if ended:
-        fullest = max(ended, key=_all_reserved)
-        which = "child process" if len(ended) == 1 else f"fullest of {_children(len(ended))}"
-        lines.append(f"{which}: {_describe(fullest)}")
-    if started > len(ended):
-        lines.append(
-            f"no figures from {_children(started - len(ended))} (forked, killed or still running)"
-        )
-    return lines or ["nothing to report: no process was seen to run PyTorch on lowtide"]
-
-
-def _describe(figures: Figures) -> str:
-    names = [key.removesuffix("_reserved") for key in figures if key.endswith("_reserved")]
-    parts = [
-        f"{name} {'peak' if figures[f'{name}_exact'] else 'at exit'} "
-        f"{format_bytes(figures[f'{name}_allocated'])} allocated, "
-        f"{format_bytes(figures[f'{name}_reserved'])} reserved"
-        for name in names
+def _lines(job: _core.Account) -> list[str]:
+    if not job.budget and not any(process.pools for process in job.processes):
+        return ["nothing to report: no process was seen to run PyTorch on lowtide"]
+    lines = [
+        f"main process: {_describe_pools(process.pools)}"
+        for process in job.processes
+        if process.own and process.pools
     ]
-    requests = figures["hits"] + figures["misses"]
-    parts.insert(1, f"{figures['hits']:,} of {requests:,} allocations from the cache")
+    lines.append(f"job: {_describe_peak(job)}")
+    return lines + process_lines(job) if len(job.processes) > 1 else lines
+
+
+def _describe_peak(job: _core.Account) -> str:
+    peak = job.peak
+    parts = {
+        "tensors": peak.tensors,
+        "shared": peak.shared,
+        "mapped files": peak.mapped_clean + peak.mapped_written,
+        "other": peak.other,
+        "code": peak.code,
+    }
+    listed = ", ".join(f"{name} {format_bytes(size)}" for name, size in parts.items())
+    text = f"peak {format_bytes(peak.total)} ({listed})"
+    if job.peak_mapped_size > _NOTABLE_MAPPINGS:
+        text += f"; it mapped {format_bytes(job.peak_mapped_size)} of files"
+    if job.budget:
+        text += f"; {format_bytes(peak.budgeted)} of a budget of {format_bytes(job.budget)}"
+    return text
+
+
+def _describe_pools(pools: list[_core.PoolFigures]) -> str:
+    parts = []
+    for pool in sorted(pools, key=lambda pool: pool.device != HOST):
+        parts.append(
+            f"{pool.device} {'peak' if pool.exact else 'at exit'} "
+            f"{format_bytes(pool.peak_allocated)} allocated, "
+            f"{format_bytes(pool.peak_reserved)} reserved"
+        )
+        if pool.device == HOST:
+            parts.append(f"{pool.hits:,} of {pool.hits + pool.misses:,} allocations from the cache")
     return "; ".join(parts)
-
-
-def _children(count: int) -> str:
-    return "1 child process" if count == 1 else f"{count:,} child processes"

@@ -7,6 +7,7 @@ import sys
 
 from lowtide._base.tables import table_lines
 from lowtide._core import format_bytes
+from lowtide._measure.accounts import account
 from lowtide._measure.state import devices
 from lowtide._stages.stage import stages
 from lowtide.accelerators.table import HOST
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     Figures = dict[str, Any]
 
 _COLUMNS = ("allocated", "peak", "reserved", "used", "capacity")
+_PARTS = ("tensors", "shared", "mapped", "other", "code", "total")
 # For each default group that has no CPU backend, by its id, the gloo group that is used instead.
 _gloo_groups: dict[int, Any] = {}
 
@@ -39,7 +41,7 @@ class Ranks:
     def to_dict(self) -> Figures:
         import copy
 
-        keys = ("rank", "host", "pid", "devices", "stages")
+        keys = ("rank", "host", "pid", "devices", "stages", "account")
         return {
             "fullest": {"rank": self.fullest, "device": self._fullest_device["name"]},
             "ranks": copy.deepcopy([{key: rank[key] for key in keys} for rank in self._ranks]),
@@ -55,11 +57,25 @@ class Ranks:
             f"fullest: rank {self.fullest} of {len(self._ranks)}, "
             f"{format_bytes(_highest(self._fullest_device))} on {self._fullest_device['name']}"
         )
-        return "\n".join([*lines, self._fullest["tree"]])
+        return "\n".join([*lines, *self._account_lines(), self._fullest["tree"]])
+
+    def _account_lines(self) -> list[str]:
+        """A row for each job. The ranks of one `lowtide run` see the same one."""
+        jobs: dict[tuple[str, int], list[Figures]] = {}
+        for rank in self._ranks:
+            first = min(process["pid"] for process in rank["account"]["processes"])
+            jobs.setdefault((rank["host"], first), []).append(rank)
+        table = [["host", "ranks", *_PARTS, "peak"]]
+        for (host, _), ranks in jobs.items():
+            found = ranks[0]["account"]
+            sizes = [*(found["job"][part] for part in _PARTS), found["peak"]["total"]]
+            numbers = ",".join(str(rank["rank"]) for rank in ranks)
+            table.append([host, numbers, *map(format_bytes, sizes)])
+        return table_lines(table, align=">" * len(table[0]))
 
 
 def gather() -> Ranks:
-    """The devices and stages of all ranks. Every rank must call it, and each gets the result.
+    """The devices, stages and accounts of all ranks. Every rank must call it, and gets the result.
 
     Without a `torch.distributed` process group, this process is the only rank.
     """
@@ -80,6 +96,7 @@ def _own_figures(rank: int) -> Figures:
         "pid": os.getpid(),
         "devices": [device.to_dict() for device in devices()],
         "stages": tree.to_dict(),
+        "account": account().to_dict(),
         "tree": str(tree),
     }
 

@@ -3,6 +3,7 @@
 from lowtide._base.errors import AdapterError as AdapterError
 from lowtide._base.switch import is_disabled
 from lowtide._bootstrap._lowtide_imports import after_import
+from lowtide._control import budget
 from lowtide._control.pools import ready_cuda_pools, ready_host_pool
 from lowtide.accelerators import mps
 
@@ -13,6 +14,8 @@ def install(*, numpy: bool = False, cuda: bool = False, **host_settings: object)
     With `cuda`, it also takes PyTorch's CUDA and pinned tensors, and CuPy's arrays. That starts no
     device, and must come before PyTorch starts one.
 
+    A `budget` bounds this process and all that it starts, and has those managed too.
+
     It takes effect now if the framework is imported, and otherwise as soon as it is. Tensors and
     arrays that exist already stay valid. A second call changes only the settings that it is given.
 
@@ -21,7 +24,9 @@ def install(*, numpy: bool = False, cuda: bool = False, **host_settings: object)
     """
     if is_disabled():
         return
+    budget.check(host_settings.get("budget"))
     ready_host_pool(**host_settings)
+    budget.extend_to_children(host_settings.get("budget"), numpy=numpy, cuda=cuda)
     if numpy:
         after_import("numpy", install_numpy)
     after_import("torch", install_pytorch)

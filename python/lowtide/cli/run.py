@@ -8,6 +8,7 @@ import sys
 
 from lowtide import _core
 from lowtide._base.switch import is_disabled
+from lowtide._control import budget
 from lowtide._job import launch, tracing
 
 # A shell's exit codes for a command that it cannot start.
@@ -74,6 +75,7 @@ def _export_settings(options: argparse.Namespace) -> None:
     os.environ.update({each.variable: getattr(options, each.name) for each in given})
     try:
         _core.check_environment()
+        budget.check()
     except ValueError as error:
         message = str(error)
         for setting in given:
