@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import cgroup
+import job_scenarios
 import lowtide
 import scenarios
 from cgroup import MiB
@@ -35,7 +36,7 @@ def run(scenario, group, allocator, arguments):
     def job():
         cgroup.join()
         write_cached_file(group["page_cache"])
-        return getattr(scenarios, scenario)(allocator, **arguments)
+        return (vars(scenarios) | vars(job_scenarios))[scenario](allocator, **arguments)
 
     Path("/sys/kernel/mm/transparent_hugepage/enabled").write_text(group["huge_pages"])
     if group["swap"]:
@@ -62,6 +63,8 @@ if __name__ == "__main__":
     # Loads the package's code, without making a pool.
     assert lowtide.install
     assert lowtide.memory_stats
+    assert lowtide.account
+    assert lowtide.reserve
     gc.freeze()
     answer(True)
     for line in sys.stdin:

@@ -87,6 +87,7 @@ CASES = [
         "free, then a worker's arrays", "free_then_start_a_worker_with_arrays", size=180, pieces=90
     ),
     success("fork, write, then the child grows", "fork_then_write_then_grow_in_the_child"),
+    success("a sibling's cache", "take_a_siblings_cache", size=180),
     success("free, then a neighbour", "free_then_start_a_neighbour", size=180),
     success("fork, free, then malloc", "fork_then_free_then_malloc", size=180),
     success("idle, free, then malloc", "idle_then_free_then_malloc", Group(limit=1280)),
@@ -171,6 +172,62 @@ def test_threads(guests, long, record, threads_program, mode, ending):
             assert_ended(outcome, ending, group)
 
     on_each(guests, run)
+
+
+def test_processes_that_grow_at_once_are_never_killed(guests, long, record, note):
+    def run(guest):
+        runs = []
+        for seed in range(guests.index(guest), 200 if long else 6, 2):
+            dice = random.Random(seed)
+            group = Group(
+                limit=dice.randint(192, 512),
+                huge_pages=dice.choice(HUGE_PAGES),
+                page_cache=dice.choice([0, dice.randint(16, 200)]),
+            )
+            runs.append((seed, group, guest.run("grow_together", group, seed=seed)))
+            record("2 to 8 processes grow until refused", "lowtide", runs[-1][2].ending)
+        return runs
+
+    runs = [each for of_guest in on_each(guests, run) for each in of_guest]
+    assert [each for each in runs if each[2].ending != "finished"] == []
+    left = [outcome.figures["left"] for _, _, outcome in runs]
+    note(f"Processes that grew at once left {min(left):.1f} to {max(left):.1f} MiB unused")
+
+
+def test_requests_that_reserve_take_turns_in_a_container(guests):
+    for outcome in on_each(
+        guests, lambda one: one.run("serve_with_reservations", Group(), size=150)
+    ):
+        assert outcome.ending == "finished", outcome
+
+
+def test_pid_namespaces_share_a_container_and_a_budget(guests):
+    def run(guest):
+        if guest is guests[0]:
+            return guest.run("grow_together_in_pid_namespaces", Group())
+        return guest.run("grow_together_in_pid_namespaces", Group(limit=1024), budget=300)
+
+    in_container, under_budget = on_each(guests, run)
+    assert in_container.ending == under_budget.ending == "finished", (in_container, under_budget)
+    assert 300 * 0.9 <= under_budget.figures["known"] <= 300 * 1.01
+
+
+@pytest.mark.parametrize(("fault", "cause"), [("read-only", "Read-only"), ("full", "No space")])
+def test_without_shared_memory_a_process_works_alone_and_says_so_once(guests, fault, cause):
+    outcome = guests[0].run("work_alone", Group(), fault=fault)
+    assert outcome.ending == "finished", outcome
+    assert 120 * 0.95 <= outcome.figures["used"] <= 120 * 1.01
+    assert outcome.figures["boards"] == 0
+    (warning,) = outcome.output.splitlines()
+    assert "works alone" in warning
+    assert cause in warning
+
+
+def test_another_user_can_neither_read_nor_replace_the_board(guests):
+    outcome = guests[1].run("share_with_another_user", Group())
+    assert outcome.ending == "finished", outcome
+    assert outcome.figures["written_to_theirs"] == 0
+    assert "works alone" in outcome.output
 
 
 def test_cache_goes_back_over_memory_high(guests):
