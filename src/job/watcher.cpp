@@ -11,9 +11,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Glances take up to 1/500 of the time, and samples 1/400.
-constexpr int kGlancePause = 500;
-constexpr int kSamplePauseFactor = 400;
+// Glances take up to 1/700 of the time, and so do samples.
+constexpr int kGlancePause = 700;
+constexpr int kSamplePauseFactor = 700;
 constexpr Duration kLeastGlancePause = 100ms;
 /// So that a long quiet time does not pay for a long burst of samples.
 constexpr Duration kMostCredit = 200ms;
