@@ -100,7 +100,7 @@ Seat* take_seat(Row& row, std::string_view device, std::uint64_t memory) {
     if (seat.memory != 0) continue;
     for (Word* word : {&seat.unwritten, &seat.lazy, &seat.taken, &seat.committed, &seat.promised,
                        &seat.inherited, &seat.unshared, &seat.on_base_pages, &seat.waiting_since,
-                       &seat.wanted}) {
+                       &seat.wanted, &seat.pending}) {
       *word = 0;
     }
     for (Word& range : seat.ranges) range = 0;

@@ -58,6 +58,7 @@ struct Seat {
   Word committed;  ///< All of its memory, less what came with a fork.
   Word promised;   ///< What its reservations have yet to allocate. Cache covers that first.
   Word cached;
+  Word pending;  ///< Freed, and cache once its streams have caught up.
 
   Word inherited;
   Word unshared;  ///< These two are as in Glanced.

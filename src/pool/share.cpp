@@ -14,7 +14,7 @@ using job::Member;
 using job::Seat;
 
 std::size_t spare_of(const Seat& seat) {
-  return excess(bytes_in(seat.cached), bytes_in(seat.promised));
+  return excess(bytes_in(seat.cached) + bytes_in(seat.pending), bytes_in(seat.promised));
 }
 
 }  // namespace
@@ -221,6 +221,7 @@ void Share::describe(Seat& seat) {
     seat.ranges[index] = Seat::pack(parts_.owned.at(index));
   }
   const Claims now = claims();
+  seat.pending = stats.pending.current;
   seat.unshared = unshared_;
   seat.inherited = parts_.store->committed() - now.committed;
   if (parts_.paging != nullptr) seat.on_base_pages = parts_.paging->on_base_pages();
