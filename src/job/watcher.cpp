@@ -81,7 +81,10 @@ Duration Watcher::watch() {
   if (now < next_glance_) return next_glance_ - now;
   const Duration start = thread_time();
   glance();
-  const Duration pause = std::max(kLeastGlancePause, kGlancePause * (thread_time() - start));
+  // One dear glance, such as the first, which reads every process of the machine, sets no pace.
+  const Duration cost = thread_time() - start;
+  const Duration usual = std::min(cost, std::exchange(last_glance_cost_, cost));
+  const Duration pause = std::max(kLeastGlancePause, kGlancePause * usual);
   next_glance_ = now + pause;
 
   if (sample_is_due(now)) {

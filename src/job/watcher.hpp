@@ -35,6 +35,7 @@ class Watcher {
 
   Group& job_;
   Time next_glance_;
+  Duration last_glance_cost_{};
   Time last_sample_ = std::chrono::steady_clock::now();
   /// The processor time that samples may still take, as of the last one.
   Duration credit_ = std::chrono::milliseconds(30);
