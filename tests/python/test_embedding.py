@@ -45,7 +45,7 @@ def test_a_sub_interpreter_changes_nothing_under_run(tmp_path):
     result = run(LOWTIDE, "run", "--numpy", script)
     assert output_of(result) == "1\n"
     assert "Error" not in result.stderr
-    assert result.stderr.count("peak") == 1
+    assert result.stderr.count("main process") == 1
 
 
 MREMAP_HOOK = """

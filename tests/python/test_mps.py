@@ -96,8 +96,8 @@ def test_a_wrong_setting_changes_nothing():
 @pytest.mark.parametrize(
     ("peaks", "line"),
     [
-        (True, "mps peak 300.00 MiB allocated, 300.00 MiB reserved"),
-        (False, "mps at exit 0 B allocated, 301.00 MiB reserved"),
+        (True, "mps 300.00 MiB / 300.00 MiB  "),
+        (False, "mps 0 B / 301.00 MiB at exit"),
     ],
 )
 def test_run_reports_on_mps(peaks, line):

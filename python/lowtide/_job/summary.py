@@ -38,8 +38,6 @@ def print_summary() -> None:
     try:
         job = _core.account()
         lines = _lines(job)
-        if has_stages():
-            lines += str(stages()).splitlines()
         lines += tracing.next_steps(max(job.processes, key=highest).pid)
         text = "".join(f"lowtide: {line}\n" for line in lines)
         # The job may have replaced sys.stderr.
@@ -51,14 +49,15 @@ def print_summary() -> None:
 
 
 def _lines(job: _core.Account) -> list[str]:
+    stage_lines = str(stages()).splitlines() if has_stages() else []
     if not job.budget and not any(process.pools for process in job.processes):
-        return ["nothing to report: no process was seen to run PyTorch on lowtide"]
+        return ["nothing to report: no process was seen to run PyTorch on lowtide", *stage_lines]
     lines = [
         f"main process: {_describe_pools(process.pools)}"
         for process in job.processes
         if process.own and process.pools
     ]
-    lines.append(f"job: {_describe_peak(job)}")
+    lines += [*stage_lines, f"job: {_describe_peak(job)}"]
     return lines + process_lines(job) if len(job.processes) > 1 else lines
 
 

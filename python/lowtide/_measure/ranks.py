@@ -44,7 +44,7 @@ class Ranks:
         keys = ("rank", "host", "pid", "devices", "stages", "account")
         return {
             "fullest": {"rank": self.fullest, "device": self._fullest_device["name"]},
-            "ranks": copy.deepcopy([{key: rank[key] for key in keys} for rank in self._ranks]),
+            "ranks": copy.deepcopy([{key: rank.get(key) for key in keys} for rank in self._ranks]),
         }
 
     def __repr__(self) -> str:
@@ -62,7 +62,7 @@ class Ranks:
     def _account_lines(self) -> list[str]:
         """A row for each job. The ranks of one `lowtide run` see the same one."""
         jobs: dict[tuple[str, int], list[Figures]] = {}
-        for rank in self._ranks:
+        for rank in filter(lambda rank: "account" in rank, self._ranks):
             first = min(process["pid"] for process in rank["account"]["processes"])
             jobs.setdefault((rank["host"], first), []).append(rank)
         table = [["host", "ranks", *_PARTS, "peak"]]
@@ -71,7 +71,7 @@ class Ranks:
             sizes = [*(found["job"][part] for part in _PARTS), found["peak"]["total"]]
             numbers = ",".join(str(rank["rank"]) for rank in ranks)
             table.append([host, numbers, *map(format_bytes, sizes)])
-        return table_lines(table, align=">" * len(table[0]))
+        return table_lines(table, align=">" * len(table[0])) if jobs else []
 
 
 def gather() -> Ranks:
