@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <utility>
+
 #include "backend/backend.hpp"
 
 namespace lowtide::job {

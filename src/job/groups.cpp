@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 #include <sstream>
+#include <utility>
 
 #include "backend/host/system.hpp"
 #include "base/fork.hpp"

@@ -51,6 +51,7 @@ std::size_t status_bytes(std::string_view status, std::string_view line_start) {
 
 }  // namespace
 
+// NOLINTNEXTLINE(modernize-use-string-view): another system builds its name.
 std::string board_folder() { return "/dev/shm"; }
 
 int preallocate(int file, std::size_t offset, std::size_t size) {

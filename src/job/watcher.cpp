@@ -1,6 +1,7 @@
 #include "job/watcher.hpp"
 
 #include <ctime>
+#include <utility>
 
 #include "base/log.hpp"
 #include "job/holders.hpp"
@@ -101,7 +102,8 @@ Duration Watcher::watch() {
 
 void Watcher::look_once() {
   glance();
-  if (!changed_ || !(at_peak_ || (over_budget_ && !warned_))) return;
+  const bool must_warn = over_budget_ && !warned_;
+  if (!changed_ || (!at_peak_ && !must_warn)) return;
   sample();
   glance();
   if (over_budget_) enforce_budget();

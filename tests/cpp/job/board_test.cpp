@@ -36,7 +36,7 @@ struct BoardFile : testing::Test {
   }
 
   /// As another process would, since closing the file here would drop this one's lock.
-  void from_outside(const std::function<void()>& change) const { EXPECT_TRUE(in_child(change)); }
+  static void from_outside(const std::function<void()>& change) { EXPECT_TRUE(in_child(change)); }
 
   static std::string noise(std::size_t size) {
     std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)

@@ -1,4 +1,5 @@
 // One budget for several processes.
+#include <fcntl.h>
 #include <sys/mman.h>
 
 #include <list>
