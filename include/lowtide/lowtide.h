@@ -71,6 +71,10 @@ LOWTIDE_API lowtide_status lowtide_allocate_aligned(lowtide_pool* pool, size_t s
 LOWTIDE_API lowtide_status lowtide_allocate_zeroed(lowtide_pool* pool, size_t count, size_t size,
                                                    void** block);
 
+/* As realloc, for host memory. It changes `*block` only if it succeeds; a size of zero frees it. A
+ * block of 8 MiB or more grows in place or by moving its pages, so only the growth must fit. */
+LOWTIDE_API lowtide_status lowtide_reallocate(lowtide_pool* pool, size_t size, void** block);
+
 /* Any thread may free any block. Freeing null does nothing. */
 LOWTIDE_API lowtide_status lowtide_free(lowtide_pool* pool, void* block);
 

@@ -74,12 +74,20 @@ class LOWTIDE_API Pool {
   /// Any thread may free any block; null is ignored. Throws InvalidPointer.
   void deallocate(void* block);
 
+  /// As `realloc`, for host memory. A block of 8 MiB or more grows in place or by moving its pages,
+  /// so only the growth must fit. If it throws, the block is as it was. A block that moves keeps
+  /// only the device's own alignment.
+  [[nodiscard]] void* reallocate(void* block, std::size_t size);
+
   /// The size that a live block was requested with. Throws InvalidPointer.
   [[nodiscard]] std::size_t block_size(const void* block) const;
 
   /// Gives all cached memory back to the system, and returns its size. It first waits for the
   /// streams that any thread may commit, so their pending memory goes too.
   std::size_t empty_cache();
+
+  /// Gives back about `size` bytes of the cache, in whole pages or heaps, and returns how many.
+  std::size_t release(std::size_t size);
 
   /// Runs the collector and idle release now, and returns the bytes released. A background thread
   /// does this by itself; below the low watermark it releases only what has long been idle.
@@ -131,5 +139,9 @@ LOWTIDE_API Pool& shared_pool(std::string_view device = "cpu");
 
 /// The shared pools that exist so far. Creates none.
 LOWTIDE_API std::vector<Pool*> shared_pools();
+
+/// Whether this process's large `malloc`s go to the shared host pool, as under `lowtide run
+/// --malloc`.
+LOWTIDE_API bool serves_malloc();
 
 }  // namespace lowtide

@@ -12,7 +12,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
-#include <cstring>
 #include <stdexcept>
 
 #include "lowtide/lowtide.h"
@@ -35,9 +34,6 @@ struct Handler {
   void* (*realloc)(void* context, void* block, std::size_t size);
   void (*free)(void* context, void* block, std::size_t size);
 };
-
-/// NumPy's text readers grow an array a few KiB at a time. Room of an eighth keeps that linear.
-constexpr std::size_t kSlackDivisor = 8;
 
 // Both are set once.
 lowtide_pool* host_pool = nullptr;
@@ -68,23 +64,10 @@ void free_block(void* /*context*/, void* block, std::size_t size) {
   }
 }
 
-void* reallocate(void* context, void* block, std::size_t size) {
-  if (block == nullptr) return allocate(context, size);
-  std::size_t room = 0;
-  const lowtide_status status = lowtide_block_size(host_pool, block, &room);
+void* reallocate(void* /*context*/, void* block, std::size_t size) {
+  const lowtide_status status = lowtide_reallocate(host_pool, at_least_one(size), &block);
   if (status == LOWTIDE_FOREIGN_POINTER) return previous->realloc(previous->context, block, size);
-  if (status != LOWTIDE_OK) return nullptr;
-
-  const std::size_t slack = room / kSlackDivisor;
-  const bool fits = size <= room;
-  if (fits && room - size <= slack) return block;
-
-  void* moved = !fits && size - room < slack ? allocate(context, room + slack) : nullptr;
-  if (moved == nullptr) moved = allocate(context, size);
-  if (moved == nullptr) return fits ? block : nullptr;
-  std::memcpy(moved, block, std::min(size, room));
-  free_block(context, block, room);
-  return moved;
+  return status == LOWTIDE_OK ? block : nullptr;
 }
 
 constinit Handler handler{.name = {"lowtide"},

@@ -94,7 +94,7 @@ class DemandPaging {
 
 /// Memory as addresses that are reserved first and backed page by page.
 ///
-/// A page is either vacant or backed. Every range but that of `zero` is whole pages of one
+/// A page is either vacant or backed. A range that is not a block is whole pages of one
 /// reservation. See DeviceTraits::blocking for which calls hold the pool's lock.
 class PageDriver : public ChunkMap {
  public:
@@ -123,11 +123,17 @@ class PageDriver : public ChunkMap {
 
   /// Returns the vacant pages that end a reservation, which keeps its first `size` bytes.
   virtual bool shrink(Range /*reservation*/, std::size_t /*size*/) { return false; }
+  /// Carries a live block of host memory to `to`, which is as far into its page. The block's whole
+  /// pages move onto vacant ones, and its two ends are copied onto backed ones. Returns how much of
+  /// the whole pages it has vacated, from the front; or nothing, and then the block is as it was.
+  virtual std::optional<std::size_t> relocate(Range /*block*/, Address /*to*/) { return {}; }
   /// Null if memory is charged as it is backed.
   virtual DemandPaging* demand_paging() { return nullptr; }
   /// Follows each free that leaves some pages `idle`, and that of every block that could be sparse.
   /// Runs on the warm path. Returns whether DemandPaging::drift has risen.
   virtual bool on_freed(Range /*block*/, Range /*idle*/) noexcept { return false; }
+  /// A live block has changed its size, and perhaps its place.
+  virtual void on_resized(Range /*from*/, Range /*to*/) noexcept {}
   /// Whether `mark` must be called for every block, as for a memory checker.
   [[nodiscard]] virtual bool checked() const { return false; }
   /// The first `usable` bytes of a block may be touched, and no others. 0 means freed.

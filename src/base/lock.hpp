@@ -5,12 +5,14 @@
 #include <cstdint>
 
 #include "base/annotations.hpp"
+#include "base/preload.hpp"
 
 namespace lowtide {
 
 /// The order of all locks. A thread may take a lock only if it holds none of the same or a later
 /// rank, so no two threads can wait for each other. Debug builds abort on a breach.
 enum class Rank : std::uint8_t {
+  kMalloc,         ///< No lock, but what a fork must wait for first: the calls from `malloc`.
   kSharedPools,    ///< Which shared pools exist, and their defaults.
   kRecordedPools,  ///< Which pools a recording follows.
   kRegistry,       ///< The list of all pools.
@@ -58,21 +60,20 @@ class LOWTIDE_ANNOTATE(capability("lock")) Lock {
 
   /// For a fork, which takes every lock of one rank. Only one thread at a time may do so.
   void lock_beside_peers() ACQUIRES() NO_LOCK_ANALYSIS {
-    if (held_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
-      wait();
-    }
-    held_ranks::add(rank_);
+    preload::change_bypasses(1);
+    take();
   }
 
   [[nodiscard]] bool try_lock() LOWTIDE_ANNOTATE(try_acquire_capability(true)) {
     if (!take_if_free()) return false;
     held_ranks::add(rank_);
+    preload::change_bypasses(1);
     return true;
   }
 
   void unlock() RELEASES() NO_LOCK_ANALYSIS {
-    held_ranks::remove(rank_);
-    held_.store(false, std::memory_order_release);
+    give_back();
+    preload::change_bypasses(-1);
   }
 
   /// In the child of a fork, frees a lock that another thread of the parent may have held.
@@ -84,6 +85,18 @@ class LOWTIDE_ANNOTATE(capability("lock")) Lock {
   }
 
  private:
+  friend class WarmGuard;
+
+  void take() {
+    if (held_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
+      wait();
+    }
+    held_ranks::add(rank_);
+  }
+  void give_back() {
+    held_ranks::remove(rank_);
+    held_.store(false, std::memory_order_release);
+  }
   bool take_if_free() {
     return !held_.load(std::memory_order_relaxed) &&
            !held_.exchange(true, std::memory_order_acquire);
@@ -119,6 +132,22 @@ class LOWTIDE_ANNOTATE(scoped_lockable) LockGuard {
 
  private:
   AnyLock& lock_;
+};
+
+/// For the warm paths, which neither call `malloc` nor `free`, and so need no preload::Bypass.
+class LOWTIDE_ANNOTATE(scoped_lockable) WarmGuard {
+ public:
+  explicit WarmGuard(Lock& lock) ACQUIRES(lock) NO_LOCK_ANALYSIS : lock_(lock) {
+    held_ranks::check_order(lock.rank_);
+    lock.take();
+  }
+  ~WarmGuard() RELEASES() NO_LOCK_ANALYSIS { lock_.give_back(); }
+
+  WarmGuard(const WarmGuard&) = delete;
+  WarmGuard& operator=(const WarmGuard&) = delete;
+
+ private:
+  Lock& lock_;
 };
 
 }  // namespace lowtide

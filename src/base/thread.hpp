@@ -19,16 +19,29 @@ inline bool may_start_threads() {
 #endif
 }
 
+/// How many threads `start_thread` has running.
+inline constinit std::atomic<unsigned> own_threads = 0;
+
+/// A process whose main thread has called `pthread_exit` ends with its last thread. This tells
+/// whether only lowtide's threads keep it from that.
+bool program_has_ended();
+
 /// Starts a detached thread on which the program's signals never land. If it cannot, it warns of
 /// the `consequence`.
 template <typename Work>
 void start_thread(const char* consequence, Work work) noexcept {
+  const preload::Bypass bypass;
   sigset_t all;
   sigset_t former;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &former);
   try {
-    std::thread(std::move(work)).detach();
+    std::thread([work = std::move(work)] {
+      const preload::Bypass for_life;
+      ++own_threads;
+      work();
+      --own_threads;
+    }).detach();
   } catch (const std::exception& error) {
     say(consequence, ", as no thread can start: ", error.what());
   }

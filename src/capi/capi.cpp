@@ -91,6 +91,15 @@ lowtide_status lowtide_allocate_zeroed(lowtide_pool* pool, size_t count, size_t 
   });
 }
 
+lowtide_status lowtide_reallocate(lowtide_pool* pool, size_t size, void** block) {
+  return guarded([&] {
+    Address address = to_address(required(block, "block"));
+    Status status = PoolCore::of(unwrap(pool)).reallocate(address, size);
+    *block = to_pointer(address);
+    return status;
+  });
+}
+
 [[gnu::flatten]] lowtide_status lowtide_free(lowtide_pool* pool, void* block) {
   const bool freed =
       pool != nullptr && PoolCore::of(unwrap(pool)).deallocate_warm(to_address(block));

@@ -62,20 +62,76 @@ Lane& Placement::add_lane() {
   return lane;
 }
 
+ExtentId Placement::covering(const SizeIndex& index, Range part) const {
+  ExtentId found = kNoExtent;
+  index.each(part.size, [&](ExtentId id) {
+    if (extents_[id].range.overlap(part) == part) found = id;
+    return found == kNoExtent;
+  });
+  return found;
+}
+
 Address Placement::place_at(const Spot& spot, Address address) {
   const Range block{address, rounded(spot.size)};
   if (address % spot.alignment != 0) return 0;
   for (Arena* arena : spot.lane->arenas) {
-    ExtentId found = kNoExtent;
-    arena->free_extents().each(block.size, [&](ExtentId id) {
-      if (extents_[id].range.overlap(block) == block) found = id;
-      return found == kNoExtent;
-    });
+    const ExtentId found = covering(arena->free_extents(), block);
     if (found == kNoExtent) continue;
     extents_.make_room(Arena::kMaxNewExtents);
     return make_block(arena->take(found, block), spot.size, spot.stream);
   }
   return 0;
+}
+
+bool Placement::resize(ExtentId id, std::size_t size) {
+  const Extent old = extents_[id];
+  const Extent& after = extents_[old.after];
+  const std::size_t spare = after.state == ExtentState::kFree ? after.range.size : 0;
+  if (rounded(size) > old.range.size + spare) return false;
+  extents_.make_room(Arena::kMaxNewExtents);
+  const ExtentId merged = extents_[old.before].state == ExtentState::kFree ? old.before : id;
+  Arena& arena = *arenas_[old.arena];
+  arena.give_back(extents_.remove_block(old.range.begin));
+  make_block(arena.take(merged, {old.range.begin, rounded(size)}), size, old.stream);
+  return true;
+}
+
+std::optional<Placement::Need> Placement::growth_need(ExtentId id, std::size_t size) const {
+  const Extent& block = extents_[id];
+  const std::size_t growth = rounded(size) - block.range.size;
+  for (ExtentId next = block.after; extents_[next].available(); next = extents_[next].after) {
+    if (extents_[next].range.end() < block.range.end() + growth) continue;
+    return Need{.arena = arenas_[block.arena].get(), .size = growth, .after = id};
+  }
+  return std::nullopt;
+}
+
+Placement::Need Placement::move_need(ExtentId id, std::size_t size) const {
+  const Range block = extents_[id].range;
+  const Address first_page = round_down(block.begin, geometry_.page_size);
+  const Range whole = block.inner(geometry_.page_size);
+  return {.arena = arenas_[extents_[id].arena].get(),
+          .size = block.begin - first_page + rounded(size),
+          .brought = {whole.begin - first_page, whole.size}};
+}
+
+void Placement::move(ExtentId id, Address to, std::size_t size, std::size_t vacated) noexcept {
+  const Extent old = extents_[id];
+  Arena& arena = *arenas_[old.arena];
+  const auto change_state = [&](const SizeIndex& index, Range pages) {
+    if (!pages.empty()) arena.attach(arena.detach(covering(index, pages), pages), pages.size);
+  };
+  const Range whole = old.range.inner(geometry_.page_size);
+  change_state(arena.vacant_extents(), {to + (whole.begin - old.range.begin), whole.size});
+  const Range block{to, rounded(size)};
+  make_block(arena.take(covering(arena.free_extents(), block), block), size, old.stream);
+  arena.give_back(extents_.remove_block(old.range.begin));
+  change_state(arena.free_extents(), whole.first(vacated));
+}
+
+Range Placement::idle_after(ExtentId id) const {
+  const Extent& after = extents_[extents_[id].after];
+  return after.state == ExtentState::kFree ? arenas_[after.arena]->idle_part(after) : Range{};
 }
 
 Placement::Shares Placement::shares() const {

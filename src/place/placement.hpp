@@ -2,6 +2,7 @@
 
 #include <array>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -53,6 +54,10 @@ class Placement {
   struct Need {
     Arena* arena;
     std::size_t size;
+    /// A block that grows in place, so that the memory must directly follow it.
+    ExtentId after = kNoExtent;
+    /// For a block that moves, which needs vacant pages: those that it brings, as offsets.
+    Range brought;
   };
 
   struct Removed {
@@ -114,8 +119,9 @@ class Placement {
   }
 
   Address place_in_extent(const Spot& spot, std::size_t probes) {
-    const auto [arena, padded] = extent_need(spot);
-    ExtentId id = arena->free_extents().find(padded, probes);
+    const Need need = extent_need(spot);
+    Arena* arena = need.arena;
+    ExtentId id = arena->free_extents().find(need.size, probes);
     if (id == kNoExtent) return 0;
     extents_.make_room(Arena::kMaxNewExtents);
     const Range block{round_up(extents_[id].range.begin, spot.alignment), rounded(spot.size)};
@@ -145,6 +151,21 @@ class Placement {
 
   /// Takes time for each free extent of the lane.
   Address place_at(const Spot& spot, Address address);
+
+  // For a live block that is no slot.
+
+  /// Gives it another size where it is. Returns false if too little free memory follows it.
+  bool resize(ExtentId id, std::size_t size);
+  /// What would let `resize` succeed. Nothing if another block is in the way.
+  [[nodiscard]] std::optional<Need> growth_need(ExtentId id, std::size_t size) const;
+  /// What it needs to grow elsewhere, taking its whole pages along.
+  [[nodiscard]] Need move_need(ExtentId id, std::size_t size) const;
+  /// Records such a move, which has `vacated` so much of those pages.
+  void move(ExtentId id, Address to, std::size_t size, std::size_t vacated) noexcept;
+  /// How many extents that may create.
+  static constexpr std::size_t kExtentsOfMove = 3 * Arena::kMaxNewExtents;
+  /// The idle pages of the free extent after it.
+  [[nodiscard]] Range idle_after(ExtentId id) const;
 
   [[nodiscard]] BlockSize find(Address address) const {
     return slabs_.covers(address) ? slabs_.find(address) : size_of(extents_.find_block(address));
@@ -196,6 +217,9 @@ class Placement {
  private:
   /// A heap cannot lend its free parts, so blocks of a few MiB stay out of the biggest heaps.
   static constexpr std::size_t kExtraLargeSize = 10 * kMiB;
+
+  /// The extent in `index` that covers `part`, if any. Takes time for each that is large enough.
+  [[nodiscard]] ExtentId covering(const SizeIndex& index, Range part) const;
 
   Arena& add_arena(Lane& lane, Tier tier);
   void add_arenas(Lane& lane);

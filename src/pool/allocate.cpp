@@ -1,5 +1,6 @@
-// The full paths of an allocation and a free.
+// The full paths of an allocation, a free and a change of size.
 #include <bit>
+#include <cstring>
 
 #include "pool/explain.hpp"
 #include "pool/growth.hpp"
@@ -62,6 +63,40 @@ Status refuse(PoolCore& pool, PoolGuard& guard, std::size_t size) REQUIRES(pool.
   return status;
 }
 
+/// Whether a block can take this size with no copy. Listeners must hear of a free and of a new
+/// block.
+bool is_resizable(PoolCore& pool, const PoolGuard& guard, ExtentId id, std::size_t size)
+    REQUIRES(pool.lock) {
+  if (id == kNoExtent || size > kMaxBlockSize || !guard.may_call_device()) return false;
+  if (pool.callbacks.any(Event::kAllocated) || pool.callbacks.any(Event::kFreed)) return false;
+  return pool.placement.lane_of(id).open() &&
+         (size < Placement::kLargeSize || pool.placement.tier_of(id) >= Tier::kLarge);
+}
+
+/// To the counters and to a trace, the old block is freed and then the new one is allocated.
+void record_resize(PoolCore& pool, Address from, BlockSize old, Address to, std::size_t size)
+    REQUIRES(pool.lock) {
+  const Range before{from, old.rounded};
+  const Range after{to, pool.placement.rounded(size)};
+  pool.ledger.remove_block(old);
+  pool.ledger.add_block({size, after.size});
+  pool.ladder.on_freed(pool.ledger.stats().allocated.current);
+  pool.reservations.on_freed(before);
+  pool.reservations.on_allocated(after);
+  pool.notify_tracers(&Tracer::on_freed, from, old.requested);
+  pool.notify_tracers(&Tracer::on_allocated, to, size, kNoStream, PrivatePool::kNone);
+  pool.pages->on_resized(before, after);
+  pool.store->on_placed(to);
+  pool.headroom.on_placed(after);
+  if (from == to && after.size < before.size) {
+    const Range freed = before.after(after.size);
+    const Range idle = pool.placement.idle_after(pool.placement.extents().find_block(to));
+    pool.pages->mark(freed, 0);
+    pool.pages->on_freed(freed, idle.overlap(freed.outer(pool.placement.geometry().page_size)));
+  }
+  pool.pages->mark(after, size);
+}
+
 }  // namespace
 
 Status PoolCore::allocate(std::size_t size, const Request& request, Address& block) {
@@ -94,6 +129,40 @@ Status PoolCore::allocate(std::size_t size, const Request& request, Address& blo
   if (request.stream != nullptr) commit_if_tight(*this, guard);
   guard.announce({.event = Event::kAllocated, .block = to_pointer(block), .size = size});
   return {};
+}
+
+Status PoolCore::reallocate(Address& block, std::size_t size) {
+  if (!traits.host) throw InvalidArgument("only host memory can be reallocated");
+  if (block == 0) return allocate(size, {}, block);
+  if (!owns(block)) return bad_pointer(block);
+
+  BlockSize old;
+  if (size > 0) {
+    PoolGuard guard(*this);
+    old = placement.find(block);
+    if (old.rounded == 0) return bad_pointer(block);
+    const ExtentId id = placement.extents().find_block(block);
+    if (is_resizable(*this, guard, id, size)) {
+      const Request request;
+      const Order order{excess(size, old.requested), traits.alignment, request, block};
+      const bool must_grow = placement.rounded(size) > old.rounded;
+      if (!must_grow) placement.resize(id, size);
+      Address resized = must_grow ? place_or_grow(*this, guard, order) : block;
+      if (resized == 0 && worth_moving(old)) resized = ladder.climb(*this, guard, order);
+      if (resized != 0) {
+        record_resize(*this, std::exchange(block, resized), old, resized, size);
+        return {};
+      }
+      if (worth_moving(old)) return refuse(*this, guard, order.size);
+    }
+  }
+
+  Address copy = 0;
+  if (Status status = allocate(size, {}, copy); !status.ok()) return status;
+  if (size > 0) std::memcpy(to_pointer(copy), to_pointer(block), std::min(size, old.requested));
+  Status status = deallocate(block);
+  if (status.ok()) block = copy;
+  return status;
 }
 
 Status PoolCore::deallocate(Address block) {

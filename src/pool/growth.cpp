@@ -37,13 +37,14 @@ Room room_for(PoolCore& pool, const PoolGuard& guard, const Order& order) REQUIR
           .sparse = sparse};
 }
 
-/// Has the store supply memory for one request.
-bool supply(PoolCore& pool, const PoolGuard& guard, const Order& order, Placement::Need need,
-            Time now) REQUIRES(pool.lock) {
+/// Has the store find memory for one request, through `attempt`.
+template <typename Attempt>
+bool call_store(PoolCore& pool, const PoolGuard& guard, const Order& order, Time now,
+                const Attempt& attempt) REQUIRES(pool.lock) {
   Store& store = *pool.store;
   const std::size_t grown = store.grown();
   const std::size_t moved = store.moved();
-  if (!store.supply(need, room_for(pool, guard, order))) return false;
+  if (!attempt(store, room_for(pool, guard, order))) return false;
 
   pool.collector.review(now);
   if (pool.schedule.scheduler != nullptr) pool.schedule.scheduler->start();
@@ -55,7 +56,39 @@ bool supply(PoolCore& pool, const PoolGuard& guard, const Order& order, Placemen
   return true;
 }
 
+bool supply(PoolCore& pool, const PoolGuard& guard, const Order& order, Placement::Need need,
+            Time now) REQUIRES(pool.lock) {
+  return call_store(pool, guard, order, now,
+                    [&](Store& store, const Room& room) { return store.supply(need, room); });
+}
+
+Address grow_block(PoolCore& pool, const PoolGuard& guard, const Order& order) REQUIRES(pool.lock) {
+  Placement& placement = pool.placement;
+  const ExtentId id = placement.extents().find_block(order.growing);
+  const BlockSize old = placement.size_of(id);
+  const std::size_t size = old.requested + order.size;
+  if (pool.headroom.checking()) pool.headroom.before_placing(pool.now());
+  if (placement.resize(id, size)) return order.growing;
+  if (!placement.growth_need(id, size) && !worth_moving(old)) return 0;
+
+  const Time now = pool.now();
+  prepare_to_grow(pool, guard, order.size, now);
+  Address block = 0;
+  if (const std::optional<Placement::Need> need = placement.growth_need(id, size)) {
+    if (supply(pool, guard, order, *need, now) && placement.resize(id, size)) block = order.growing;
+  } else {
+    call_store(pool, guard, order, now, [&](Store& store, const Room& room) {
+      return (block = store.relocate(id, size, room)) != 0;
+    });
+  }
+  if (block != 0) pool.ledger.count_miss();
+  return block;
+}
+
 }  // namespace
+
+// A move copies the block's two ends, which can be a page each.
+bool worth_moving(BlockSize size) { return size.rounded >= 8 * kMiB; }
 
 Address place_in_cache(PoolCore& pool, const PoolGuard& guard, const Order& order) {
   if (pool.headroom.checking() && guard.may_call_device()) pool.headroom.before_placing(pool.now());
@@ -63,6 +96,7 @@ Address place_in_cache(PoolCore& pool, const PoolGuard& guard, const Order& orde
 }
 
 Address place_or_grow(PoolCore& pool, const PoolGuard& guard, const Order& order) {
+  if (order.growing != 0) return guard.may_call_device() ? grow_block(pool, guard, order) : 0;
   if (guard.may_call_device()) pool.streams.poll();
   if (const Address block = place_in_cache(pool, guard, order); block != 0) return block;
 

@@ -44,6 +44,12 @@ void Pool::deallocate(void* block) {
   if (!freed) deallocate_or_throw(*core_, address);
 }
 
+void* Pool::reallocate(void* block, std::size_t size) {
+  Address address = to_address(block);
+  core_->reallocate(address, size).throw_if_failed();
+  return to_pointer(address);
+}
+
 std::size_t Pool::block_size(const void* block) const {
   PoolCore& pool = *core_;
   const LockGuard guard(pool.lock);
@@ -58,6 +64,12 @@ Location Pool::locate(const void* block) const {
 }
 
 std::size_t Pool::empty_cache() { return lowtide::empty_cache(*core_); }
+
+std::size_t Pool::release(std::size_t size) {
+  PoolCore& pool = *core_;
+  const PoolGuard guard(pool);
+  return guard.may_call_device() ? pool.store->release(size) : 0;
+}
 
 std::size_t Pool::collect() { return lowtide::collect(*core_); }
 

@@ -48,7 +48,7 @@ PoolCore::~PoolCore() {
 }
 
 [[gnu::flatten]] Address PoolCore::allocate_in_lane(std::size_t size, const Stream& stream) {
-  const LockGuard guard(lock);
+  const WarmGuard guard(lock);
   const Spot spot = streams.warm_spot(size, stream);
   if (!warm_ || spot.lane == nullptr) return 0;
   const std::size_t idle = spot.lane->totals.idle;
@@ -61,7 +61,7 @@ PoolCore::~PoolCore() {
 }
 
 [[gnu::flatten]] bool PoolCore::deallocate_in_lane(Address block) {
-  const LockGuard guard(lock);
+  const WarmGuard guard(lock);
   const ExtentId id = placement.extents().find_block(block);
   if (!warm_ || streams.waiters > 0 || id == kNoExtent) return false;
   const Lane* lane = streams.warm_lane(id);
@@ -102,6 +102,12 @@ Status PoolCore::bad_pointer(Address address) const {
   }
   return {LOWTIDE_FOREIGN_POINTER,
           concat(to_pointer(address), " did not come from this ", traits.name, " pool")};
+}
+
+std::vector<Range> PoolCore::owned_ranges() const {
+  std::vector<Range> ranges;
+  while (!owned_.at(ranges.size()).empty()) ranges.push_back(owned_.at(ranges.size()));
+  return ranges;
 }
 
 BlockSize PoolCore::live_block(Address block) const {
@@ -203,6 +209,7 @@ void PoolCore::add_tracer(Tracer& tracer) {
   const PoolGuard guard(*this);
   const std::vector<Segment> found = segments_of(placement, streams);
   tracers_.push_back(&tracer);
+  schedule.outside_seen = 0;
   update_warm_paths();
   for (const Segment& segment : found) {
     for (const Piece& piece : segment.pieces) {

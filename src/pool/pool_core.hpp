@@ -46,7 +46,7 @@ class PoolCore final : private Store::Owner {
   // The warm paths of a plain pool. They change nothing if they return 0 or false.
 
   Address allocate_warm(std::size_t size) noexcept {
-    const LockGuard guard(lock);
+    const WarmGuard guard(lock);
     if (size - 1 >= plain_limit_) return 0;
     const Address block = placement.fits_slot(size)
                               ? placement.slabs().take_open(size)
@@ -57,12 +57,13 @@ class PoolCore final : private Store::Owner {
   }
 
   bool deallocate_warm(Address block) noexcept {
-    const LockGuard guard(lock);
+    const WarmGuard guard(lock);
     if (plain_limit_ == 0) return false;
     const auto [size, idle] = placement.remove(block);
     if (size.rounded == 0) return false;
     ledger.remove_plain_block(size, placement.common_idle());
     if (idle.empty() && size.rounded < kSparseSize) return true;
+    const preload::Bypass bypass;
     if (pages->on_freed({block, size.rounded}, idle) || headroom.offering()) [[unlikely]] {
       review_headroom(/*may_release=*/false);
     }
@@ -79,6 +80,8 @@ class PoolCore final : private Store::Owner {
 
   Status allocate(std::size_t size, const Request& request, Address& block) EXCLUDES(lock);
   Status deallocate(Address block) EXCLUDES(lock);
+  /// It changes `block` only if it succeeds.
+  Status reallocate(Address& block, std::size_t size) EXCLUDES(lock);
 
   // These take the lock.
 
@@ -108,6 +111,8 @@ class PoolCore final : private Store::Owner {
 
   // These need it.
 
+  [[nodiscard]] bool traced() const REQUIRES(lock) { return !tracers_.empty(); }
+  [[nodiscard]] std::vector<Range> owned_ranges() const REQUIRES(lock);
   /// Throws InvalidPointer.
   BlockSize live_block(Address block) const REQUIRES(lock);
   /// Brings the ledger up to date with placement and the store, and tells the tracers.

@@ -28,6 +28,9 @@ struct Schedule {
   Duration look_interval = Duration::max();
   Time next_collection;
   Time next_report;  ///< To the pool's boards.
+  /// For a trace: the use outside the pool as of the last walk, and when the next one may be.
+  std::size_t outside_seen = 0;
+  Time next_outside_walk;
   /// When the count of allocations and frees last changed, and what it was.
   Time quiet_since;
   std::uint64_t operations_seen = 0;

@@ -22,15 +22,15 @@ std::uint32_t& waits_of(Extent& extent) { return extent.padding; }
 }  // namespace
 
 Spot StreamTable::spot_for(const Order& order) {
-  const auto& [size, alignment, request] = order;
+  const Request& request = order.request;
   const PrivatePool owner = request.private_pool;
   if (owner != PrivatePool::kNone && std::ranges::count(private_pools_, owner) == 0) {
     throw unknown(owner);
   }
   const StreamId stream = request.stream == nullptr ? kNoStream : id_of(*request.stream);
   if (stream != kNoStream && kind_ == Streams::kUnordered) reserve_queue(stream, 1);
-  return {size, alignment, &lane_for(owner, kind_ == Streams::kOrdered ? stream : kNoStream),
-          stream};
+  return {order.size, order.alignment,
+          &lane_for(owner, kind_ == Streams::kOrdered ? stream : kNoStream), stream};
 }
 
 StreamId StreamTable::id_of(Stream& stream) {

@@ -17,6 +17,7 @@ struct Order {
   std::size_t size;
   std::size_t alignment;  ///< Checked, and at least the device's.
   const Request& request;
+  Address growing = 0;  ///< A live block that is to become larger by `size`, if not a new one.
 };
 
 /// Keeps freed memory from reuse while a stream may use it, or while a private pool holds it.

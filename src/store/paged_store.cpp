@@ -38,6 +38,25 @@ PagedStore::~PagedStore() {
 }
 
 bool PagedStore::supply(Placement::Need need, const Room& room) {
+  return fill_site(need, room).first != kNoExtent;
+}
+
+Address PagedStore::relocate(ExtentId block, std::size_t size, const Room& room) {
+  assert(!blocking_ && room.may_unmap);
+  const Range from = extents_[block].range;
+  const Placement::Need need = placement_.move_need(block, size);
+  const Site site = fill_site(need, room);
+  if (site.first == kNoExtent) return 0;
+  const Address to = site.pages.begin + from.begin % traits_.page_size;
+  extents_.make_room(Placement::kExtentsOfMove);
+  const std::optional<std::size_t> vacated = driver_.relocate(from, to);
+  if (!vacated) return 0;
+  placement_.move(block, to, size, *vacated);
+  totals_.grown += need.brought.size - *vacated;
+  return to;
+}
+
+PagedStore::Site PagedStore::fill_site(Placement::Need need, const Room& room) {
   placement_.sweep();
   Site site = cheapest_site(need);
   if (site.first == kNoExtent) {
@@ -45,7 +64,7 @@ bool PagedStore::supply(Placement::Need need, const Room& room) {
     if (room.may_unmap) tidy(0);
     site = reserve_site(need);
   }
-  if (site.first == kNoExtent) return false;
+  if (site.first == kNoExtent) return {};
 
   const std::size_t ceiling = committed() + std::min(room.most, SIZE_MAX - committed());
   const std::size_t growth = growth_before_moving(room);
@@ -78,7 +97,7 @@ bool PagedStore::supply(Placement::Need need, const Room& room) {
   } else if (room.may_unmap) {
     unreserve_vacant(*need.arena);
   }
-  return supplied;
+  return supplied ? site : Site{};
 }
 
 // Not in `supply`: its block would then be looked for in another arena than was supplied.
@@ -88,7 +107,23 @@ void PagedStore::on_placed(Address /*block*/) noexcept {
 
 PagedStore::Site PagedStore::site_around(ExtentId vacant, std::size_t size) const {
   const ExtentId before = extents_[vacant].before;
-  const ExtentId first = extents_[before].state == ExtentState::kFree ? before : vacant;
+  return site_from(extents_[before].state == ExtentState::kFree ? before : vacant, size);
+}
+
+// A block that has grown will grow again, so it goes where it could double, if there is such a
+// place.
+PagedStore::Site PagedStore::site_for_move(Placement::Need need) const {
+  const SizeIndex& vacant = need.arena->vacant_extents();
+  ExtentId id = vacant.find(std::min(2 * need.size, kMaxBlockSize), Placement::kAllProbes);
+  if (id == kNoExtent) id = vacant.find(need.size, Placement::kAllProbes);
+  if (id == kNoExtent || extents_[id].range.size < need.size) return {};
+  Site site = site_from(id, need.size);
+  site.spared = {site.pages.begin + need.brought.begin, need.brought.size};
+  site.vacant -= site.spared.size;
+  return site;
+}
+
+PagedStore::Site PagedStore::site_from(ExtentId first, std::size_t size) const {
   const Range block{extents_[first].range.begin, size};
   Site site{.first = first, .pages = block.outer(traits_.page_size), .vacant = 0};
   for (ExtentId id = first; extents_[id].available(); id = extents_[id].after) {
@@ -100,6 +135,8 @@ PagedStore::Site PagedStore::site_around(ExtentId vacant, std::size_t size) cons
 }
 
 PagedStore::Site PagedStore::cheapest_site(Placement::Need need) const {
+  if (need.after != kNoExtent) return site_from(extents_[need.after].after, need.size);
+  if (!need.brought.empty()) return site_for_move(need);
   const auto rank = [](const Site& site) { return std::pair(site.vacant, site.pages.begin); };
   Site best;
   int tried = 0;
@@ -135,7 +172,8 @@ PagedStore::Site PagedStore::reserve_site(Placement::Need need) {
   node.mapped() = {.size = size, .arena = need.arena, .kept = first && size <= usual};
   reservations_.insert(std::move(node));
   owned_.add({begin, size});
-  return site_around(need.arena->add({begin, size}, ExtentState::kVacant), need.size);
+  const ExtentId added = need.arena->add({begin, size}, ExtentState::kVacant);
+  return need.brought.empty() ? site_around(added, need.size) : site_for_move(need);
 }
 
 std::size_t PagedStore::usual_reservation(Tier tier) const {
@@ -232,8 +270,14 @@ PagedStore::Outcome PagedStore::attempt(Arena& arena, const Site& site, std::siz
   Transfer transfer(extents_, totals_, fresh);
   // Donors first. One may be the back of an extent whose front, which keeps its id, is in the site.
   for (const Idle& donor : donors) transfer.add_donor(donor);
+  // Likewise, the pages after the spared ones come before those at the front.
+  const Range front =
+      site.spared.empty() ? site.pages : Range::between(site.pages.begin, site.spared.begin);
+  if (!site.spared.empty()) {
+    transfer.add_target(arena, site.first, Range::between(site.spared.end(), site.pages.end()));
+  }
   for (ExtentId id = site.first; id != kNoExtent; id = extents_[id].after) {
-    const Range pages = extents_[id].range.overlap(site.pages);
+    const Range pages = extents_[id].range.overlap(front);
     if (pages.empty()) break;
     if (extents_[id].state == ExtentState::kVacant) {
       transfer.add_target(arena, id, pages);

@@ -12,13 +12,14 @@ namespace lowtide {
 /// Puts pages under reserved addresses, and takes idle ones away.
 ///
 /// On a miss it may move idle pages under the new block instead of growing, so free memory is
-/// usable however it is scattered. Live bytes never move.
+/// usable however it is scattered. Live bytes move only when their block is reallocated.
 class PagedStore final : public Store {
  public:
   PagedStore(PageDriver& driver, const Parts& parts);
   ~PagedStore() override;
 
   bool supply(Placement::Need need, const Room& room) override;
+  Address relocate(ExtentId block, std::size_t size, const Room& room) override;
   void on_placed(Address block) noexcept override;
   void before_fork() override;
   void after_fork(bool in_child) override;
@@ -29,6 +30,7 @@ class PagedStore final : public Store {
     ExtentId first = kNoExtent;
     Range pages;
     std::size_t vacant = SIZE_MAX;  ///< How much of `pages` has no memory yet.
+    Range spared;                   ///< Vacant pages that stay so, and are left out of that.
   };
 
   enum class Outcome : std::uint8_t {
@@ -43,7 +45,11 @@ class PagedStore final : public Store {
     bool kept;  ///< Stays when vacant, so that a stale pointer is still known as the pool's.
   };
 
+  /// Returns the site that it has filled, or an empty one.
+  Site fill_site(Placement::Need need, const Room& room);
+  [[nodiscard]] Site site_from(ExtentId first, std::size_t size) const;
   [[nodiscard]] Site site_around(ExtentId vacant, std::size_t size) const;
+  [[nodiscard]] Site site_for_move(Placement::Need need) const;
   [[nodiscard]] Site cheapest_site(Placement::Need need) const;
   Site reserve_site(Placement::Need need);
   [[nodiscard]] std::size_t usual_reservation(Tier tier) const;

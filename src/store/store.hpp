@@ -81,6 +81,11 @@ class Store {
 
   /// Makes a free extent that meets `need`. On failure, what was gathered so far stays as cache.
   virtual bool supply(Placement::Need need, const Room& room) = 0;
+  /// Grows a live block of host memory by moving its pages to where there is room after them.
+  /// Returns its new address, or 0.
+  virtual Address relocate(ExtentId /*block*/, std::size_t /*size*/, const Room& /*room*/) {
+    return 0;
+  }
   /// A block was placed, on any path but a warm one.
   virtual void on_placed(Address /*block*/) noexcept {}
 

@@ -34,7 +34,11 @@ class Program {
           // With both ways to undo the wiping refused, the pool can only end the process.
           const bool last_chance = std::exchange(undoing, call == Call::kKeepOnFork);
           if (call == Call::kReplace && last_chance) return false;
-          return dice() % 100 < machine.refused_percent;
+          // Pages that an undone move cannot release are lost to the pool's count.
+          if (call == Call::kDiscard && resizing_ && commit_refused_) return false;
+          const bool refused = dice() % 100 < machine.refused_percent;
+          commit_refused_ = commit_refused_ || (refused && call == Call::kCommit);
+          return refused;
         });
   }
 
@@ -75,6 +79,7 @@ class Program {
         Operation{"whole pages", 20, &Program::allocate_pages},
         Operation{"aligned", 15, &Program::allocate_aligned},
         Operation{"zeroed", 15, &Program::allocate_zeroed},
+        Operation{"resize", 40, &Program::resize_one},
         Operation{"burst", 1, &Program::allocate_burst},
         Operation{"impossible", 1, &Program::allocate_too_much},
         Operation{"free", 190, &Program::free_one},
@@ -161,6 +166,40 @@ class Program {
     check();
   }
 
+  void resize_one() {
+    if (shadow_.blocks().empty()) return;
+    // The largest of a few, so that some become large enough to move.
+    Shadow::Block block = any_block();
+    for (std::size_t tries = below(12); tries > 0; --tries) {
+      block = std::max(block, any_block(),
+                       [](const auto& a, const auto& b) { return a.range.size < b.range.size; });
+    }
+    const Range old = block.range;
+    const std::size_t size = below(4) == 0 ? 1 + below(old.size) : old.size + any_size();
+    if (shadow_.expected().allocated.current + size > kMaxLive + old.size) return;
+
+    const std::size_t refusals = pool_.system().refusals();
+    resizing_ = true;
+    commit_refused_ = false;
+    try {
+      block.range = {to_address(pool_.reallocate(to_pointer(old.begin), size)), size};
+      const std::size_t kept = std::min(size, old.size);
+      const std::size_t stamped = size < old.size ? round_down(kept - 1, block.stride) + 1 : kept;
+      EXPECT_TRUE(has_stamp(block.range.first(stamped), block.stamp, block.stride));
+      stamp(block.range, block.stamp, block.stride);
+      shadow_.count_as_freed(shadow_.blocks().at(old.begin));
+      shadow_.remove(old.begin);
+      shadow_.add(block);
+    } catch (const OutOfMemory&) {
+      EXPECT_GT(pool_.system().refusals(), refusals) << "failed with no cause";
+      shadow_.count_failure();
+    }
+    resizing_ = false;
+    shadow_.allow_copy(pool_.stats());
+    const bool vacated = old.size >= 8 * kMiB && block.range.begin != old.begin;
+    check(vacated ? Range{} : old.outer(kPageSize));
+  }
+
   void free_one() {
     if (shadow_.blocks().empty()) return;
     const Shadow::Block block = any_block();
@@ -223,6 +262,8 @@ class Program {
   Address last_freed_ = 0;
   std::uint64_t calls_ = 0;
   bool detoured_ = false;
+  bool resizing_ = false;
+  bool commit_refused_ = false;
 };
 
 constexpr std::array kMachines = {

@@ -71,15 +71,16 @@ process = ctypes.CDLL(None)
 ctypes.c_int.in_dll(process, "dropping").value = 1
 del arrays[::2]
 arrays.append(numpy.ones(80 << 20, "u1"))
-print(all(array.all() for array in arrays), ctypes.c_int.in_dll(process, "dropped").value > 0)
+moved = lowtide.memory_stats("cpu")["moved_bytes"] > 0
+print(all(array.all() for array in arrays), moved, ctypes.c_int.in_dll(process, "dropped").value)
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux moves pages")
-def test_a_hook_that_drops_the_target_of_mremap_makes_a_move_fail(tmp_path):
+def test_moves_bypass_a_hook_that_drops_the_target_of_mremap(tmp_path):
     hook = tmp_path / "hook.so"
     output_of(run("cc", "-shared", "-fPIC", "-xc", "-", "-o", hook, stdin=MREMAP_HOOK))
-    assert output_of(python(FRAGMENTING_JOB, variables={"LD_PRELOAD": hook})) == "True True\n"
+    assert output_of(python(FRAGMENTING_JOB, variables={"LD_PRELOAD": hook})) == "True True 0\n"
 
 
 REQUESTS = {

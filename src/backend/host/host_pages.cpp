@@ -21,6 +21,9 @@ constexpr std::size_t kMappingShareDivisor = 4;
 constexpr std::uint8_t kLooks = 2;
 
 void clear(Range range) { std::memset(to_pointer(range.begin), 0, range.size); }
+void copy(Range from, Address to) {
+  std::memcpy(to_pointer(to), to_pointer(from.begin), from.size);
+}
 
 }  // namespace
 
@@ -124,6 +127,13 @@ bool HostPages::close(PageMap& map, Range pages) {
 }
 
 std::size_t HostPages::move(Range pages, Address to) {
+  const std::size_t moved = move_mappings(pages, to);
+  vacate_moved(pages.first(moved));
+  poison_.forbid({to, moved});
+  return moved;
+}
+
+std::size_t HostPages::move_mappings(Range pages, Address to) {
   if (!facts().can_move) return 0;
   PageMap& source = maps_.of(pages.begin);
   PageMap& target = maps_.of(to);
@@ -141,12 +151,48 @@ std::size_t HostPages::move(Range pages, Address to) {
     }
     moved += from.size;
   }
-  const Range vacated = pages.first(moved);
-  density_.forget(vacated);
-  poison_.allow(vacated);
-  poison_.forbid({to, moved});
-  if (!vacated.empty() && !close(source, vacated)) source.set(vacated, {});
   return moved;
+}
+
+void HostPages::vacate_moved(Range pages) {
+  if (pages.empty()) return;
+  PageMap& map = maps_.of(pages.begin);
+  density_.forget(pages);
+  poison_.allow(pages);
+  if (!close(map, pages)) map.set(pages, {});
+}
+
+std::optional<std::size_t> HostPages::relocate(Range block, Address to) {
+  const auto target_of = [&](Range part) {
+    return Range{to + (part.begin - block.begin), part.size};
+  };
+  poison_.allow(block);
+  const Range whole = block.inner(kPageSize);
+  const Range moved = whole.first(move_mappings(whole, target_of(whole).begin));
+  const Range rest = whole.after(moved.size);
+  if (!rest.empty() && !back(target_of(rest))) {
+    if (moved.empty()) return {};
+    copy(target_of(moved), moved.begin);
+    PageMap& map = maps_.of(to);
+    if (release(target_of(moved)) == 0) map.set(target_of(moved), {});
+    return {};
+  }
+  vacate_moved(moved);
+
+  poison_.allow(target_of(block));
+  // Each page goes once it is copied, so the block is never in memory twice.
+  std::size_t vacated = moved.size;
+  for (Address page = rest.begin; page < rest.end(); page += kPageSize) {
+    copy({page, kPageSize}, target_of({page, kPageSize}).begin);
+    if (page == whole.begin + vacated) vacated += release({page, kPageSize});
+  }
+  const Range head = Range::between(block.begin, whole.begin);
+  for (const Range end : {head, Range::between(whole.end(), block.end())}) {
+    copy(end, target_of(end).begin);
+  }
+  poison_.forbid(head);
+  poison_.forbid(Range::between(whole.begin + vacated, block.end()));
+  return vacated;
 }
 
 bool HostPages::on_freed(Range block, Range idle) noexcept {

@@ -25,9 +25,11 @@ class HostPages final : public PageDriver {
   bool back(Range pages) override;
   std::size_t release(Range pages) override;
   std::size_t move(Range pages, Address to) override;
+  std::optional<std::size_t> relocate(Range block, Address to) override;
   bool shrink(Range reservation, std::size_t size) override;
   DemandPaging* demand_paging() override { return &residency_; }
   bool on_freed(Range block, Range idle) noexcept override;
+  void on_resized(Range from, Range to) noexcept override { residency_.resize_sparse(from, to); }
   [[nodiscard]] bool checked() const override { return poison_.active() || reset_dontfork_; }
   void mark(Range block, std::size_t usable) noexcept override;
   void zero(Range block, bool sparse) override;
@@ -47,6 +49,10 @@ class HostPages final : public PageDriver {
   /// Replaces pages with untouched ones.
   bool renew(PageMap& map, Range pages, Range huge);
   bool close(PageMap& map, Range pages);
+  /// Moves pages from the front with their contents, and returns how many bytes. It leaves empty
+  /// pages that can still be written, for `vacate_moved`.
+  std::size_t move_mappings(Range pages, Address to);
+  void vacate_moved(Range pages);
   /// Returns whether any of the pages was shared.
   bool renew_idle(PageMap& map, Range pages);
   void keep_on_fork(Range pages);

@@ -25,14 +25,11 @@ inline void* map(Range range, int protection, int flags) {
       syscall(SYS_mmap, range.begin, range.size, long{PROT_NONE}, long{flags}, -1L, 0L)));
 }
 
-/// A library that hooks `mremap` may drop its last argument, as UCX did before 2023. The pages then
-/// land at an address of the kernel's choosing, and are discarded.
+/// It bypasses the C library too. A hook there may drop the last argument, as UCX's did before
+/// 2023, and a live block's pages would land at an address of the kernel's choosing.
 inline bool remap(Range from, Address to) {
-  void* moved = mremap(to_pointer(from.begin), from.size, from.size,
-                       MREMAP_MAYMOVE | MREMAP_FIXED | kMremapDontUnmap, to_pointer(to));
-  if (moved == to_pointer(to)) return true;
-  if (moved != MAP_FAILED) munmap(moved, from.size);
-  return false;
+  constexpr long kFlags = MREMAP_MAYMOVE | MREMAP_FIXED | kMremapDontUnmap;
+  return syscall(SYS_mremap, from.begin, from.size, from.size, kFlags, to) != -1;
 }
 
 }  // namespace lowtide::host

@@ -37,12 +37,33 @@ void Residency::count_as_unwritten(Range block) noexcept {
 bool Residency::erase_sparse(Address block) noexcept {
   const auto node = sparse_.extract(block);
   if (node.empty()) return false;
-  const Range range = node.mapped();
-  before_emptying(range.size, /*shared=*/true);  // They were never counted, so no figure falls.
-  maps_.of(block).update(range.outer(kPageSize), [&](Address page, PageState& state) {
-    state.settled -= std::min(state.settled, part_of_page(page, range));
-  });
+  count_again(node.mapped());
   return true;
+}
+
+void Residency::count_again(Range part) noexcept {
+  if (part.empty()) return;
+  before_emptying(part.size, /*shared=*/true);  // They were never counted, so no figure falls.
+  maps_.of(part.begin).update(part.outer(kPageSize), [&](Address page, PageState& state) {
+    state.settled -= std::min(state.settled, part_of_page(page, part));
+  });
+}
+
+void Residency::resize_sparse(Range from, Range to) noexcept {
+  auto node = sparse_.extract(from.begin);
+  if (node.empty()) return;
+  const Range old = node.mapped();
+  const Range kept =
+      old.overlap(from.begin == to.begin ? to.inner(facts_.base_page) : from.inner(kPageSize));
+  if (kept.empty() || to.size < kSparseSize) {
+    count_again(old);
+    return;
+  }
+  count_again(Range::between(old.begin, kept.begin));
+  count_again(Range::between(kept.end(), old.end()));
+  node.key() = to.begin;
+  node.mapped() = {to.begin + (kept.begin - from.begin), kept.size};
+  sparse_.insert(std::move(node));
 }
 
 void Residency::leave_shared_to_parent() noexcept {

@@ -31,6 +31,8 @@ class Residency final : public DemandPaging {
   bool remove_sparse(Range block) noexcept {
     return block.size >= kSparseSize && !sparse_.empty() && erase_sparse(block.begin);
   }
+  /// A block stays sparse where its pages have stayed, or have moved with it.
+  void resize_sparse(Range from, Range to) noexcept;
   /// These idle bytes are about to lose their memory. Another process keeps what was `shared`.
   void before_emptying(std::size_t bytes, bool shared) noexcept;
   /// In a new child. Its page tables will never show what the parent goes on to write, so the
@@ -58,6 +60,8 @@ class Residency final : public DemandPaging {
 
  private:
   bool erase_sparse(Address block) noexcept;
+  /// A part of a sparse block counts as unwritten from now on.
+  void count_again(Range part) noexcept;
   /// Looks at a run of pages that are all shared, or all not.
   void recount(PageMap& map, Range pages, bool shared);
   /// The bytes of `range` that are written, or in a sparse block.

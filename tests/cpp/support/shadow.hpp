@@ -37,6 +37,12 @@ class Shadow {
   }
 
   void remove(Address address) { blocks_.erase(address); }
+  /// A change of size counts as a free and then an allocation.
+  void count_as_freed(const Block& block) {
+    expected_.blocks.current -= 1;
+    expected_.requested.current -= block.range.size;
+    expected_.allocated.current -= rounded(block).size;
+  }
   void count_failure() { ++expected_.failures; }
 
   void reset_peaks() {
@@ -77,6 +83,17 @@ class Shadow {
       Counter& expected = expected_.*counter;
       expected.peak = std::max(expected.peak, (stats.*counter).peak);
       expected.total = std::max(expected.total, (stats.*counter).total);
+    }
+  }
+
+  /// The same for a change of size, in which a block may be live twice.
+  void allow_copy(const Stats& stats) {
+    for (const auto& [name, counter] : kCounters) {
+      Counter& expected = expected_.*counter;
+      expected.peak = std::max(expected.peak, (stats.*counter).peak);
+      if (counter == &Stats::blocks || counter == &Stats::requested) continue;
+      expected.total = (stats.*counter).total;
+      expected.current = (stats.*counter).current;  // `update` works it out again.
     }
   }
 

@@ -61,7 +61,18 @@ std::size_t StrictSystem::kernel_mappings() const {
   return count;
 }
 
+void StrictSystem::notice_rewritten() {
+  for (auto& [address, page] : pages_) {
+    if (page.moved_away && !page.backed &&
+        host::native_system()->resident({address, kPageSize}) > 0) {
+      page.backed = true;
+      page.moved_away = false;
+    }
+  }
+}
+
 void StrictSystem::resolve_discards(Range refreshed) {
+  notice_rewritten();
   for (auto& [address, page] : pages_) {
     if (page.discarded && !refreshed.contains(address)) page.backed = false;
     page.discarded = false;
@@ -157,6 +168,7 @@ bool StrictSystem::advise(Range range, Advice advice) {
 
 bool StrictSystem::move(Range from, Address to) {
   const Range onto{to, from.size};
+  notice_rewritten();
   EXPECT_TRUE(facts_.can_move);
   expect_reserved(from, kPageSize);
   expect_reserved(onto, kPageSize);
@@ -168,7 +180,10 @@ bool StrictSystem::move(Range from, Address to) {
     EXPECT_TRUE(!is_backed(page) || pages_[page].discarded) << "moved onto a backed page";
   });
   if (!allows(Call::kMove, from) || !native_->move(from, to)) return false;
-  each_page(from, [&](Address page) { pages_[page].backed = false; });
+  each_page(from, [&](Address page) {
+    pages_[page].backed = false;
+    pages_[page].moved_away = true;
+  });
   put_mapping(onto);
   return true;
 }

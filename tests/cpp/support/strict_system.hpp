@@ -82,12 +82,15 @@ class StrictSystem final : public host::System {
     std::uint64_t mapping = 0;  ///< Assumes that the kernel splits at every call and never merges.
     bool backed = false;
     bool discarded = false;
+    bool moved_away = false;
     bool wipe_on_fork = false;
   };
 
   bool allows(Call call, Range range);
   void expect_reserved(Range range, std::size_t unit) const;
   void expect_backed(Range range) const;
+  /// A move leaves pages that can still be written. One that has been is backed again.
+  void notice_rewritten();
   void put_mapping(Range range);
   void forget_pages(Range range);
   void page_out(Range range);
