@@ -22,6 +22,7 @@ endif()
 # The tests link these objects directly, to reach what the shared library hides.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "${other_system_sources}")
+list(FILTER sources EXCLUDE REGEX "/src/preload/[^/]*$")
 if(NOT LOWTIDE_HAS_VULKAN)
   list(FILTER sources EXCLUDE REGEX "/(backend/vulkan/|runtime/vulkan)[^/]*$")
 endif()
@@ -53,3 +54,10 @@ target_link_options(lowtide PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-z,nodelete>)
 set_target_properties(lowtide PROPERTIES
   SOVERSION ${PROJECT_VERSION_MAJOR}
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+# A sanitizer brings its own malloc.
+include(CheckSymbolExists)
+check_symbol_exists(__GLIBC__ features.h LOWTIDE_HAS_GLIBC)
+if(LOWTIDE_HAS_GLIBC AND NOT LOWTIDE_SANITIZE)
+  add_subdirectory(preload)
+endif()

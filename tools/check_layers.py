@@ -7,7 +7,11 @@ from pathlib import Path, PurePosixPath
 
 PUBLIC = "lowtide"
 # A layer may include itself and those before it. PUBLIC is in include/, and the rest in src/.
-LAYERS = (PUBLIC, "base", "place", "backend", "job", "store", "pool", "runtime", "trace", "capi")
+LAYERS = (
+    PUBLIC,
+    *("base", "place", "backend", "job", "store", "pool", "runtime", "trace", "capi"),
+    *("malloc", "preload"),
+)
 ADAPTERS = PurePosixPath("python/lowtide/adapters")
 C_INTERFACE = (PurePosixPath("lowtide/lowtide.h"), PurePosixPath("lowtide/cuda.h"))
 

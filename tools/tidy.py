@@ -32,7 +32,7 @@ def cuda_options() -> list[str]:
 def compile_options(source: Path, build: Path) -> list[str]:
     if source.stem == "pytorch_cuda" or source.is_relative_to("tests/cuda"):
         return cuda_options()
-    if source.is_relative_to("tests/kernel"):  # Its tests build it against the package.
+    if source.parts[:2] in [("tests", "kernel"), ("tests", "python")]:  # Their tests build them.
         return ["--", "-std=c++20", "-Iinclude"]
     if source.parts[0] != "python":
         return ["-p", str(build)]

@@ -53,4 +53,15 @@ class LOWTIDE_API Recording {
   std::unique_ptr<State> state_;
 };
 
+// The processes of a job share one name for their traces, the `base`.
+
+/// The variable that carries it.
+inline constexpr const char* kTraceVariable = "_LOWTIDE_TRACE";
+
+/// `base` with this process's id before its suffix. Empty if `base` is a special file, such as a
+/// pipe, after which no other can be named.
+LOWTIDE_API std::string child_trace_path(const std::string& base);
+/// `base` itself for the first process that asks, or if it is a special file; otherwise as above.
+LOWTIDE_API std::string claim_trace_path(const std::string& base);
+
 }  // namespace lowtide

@@ -34,6 +34,10 @@ struct ReplayResult {
   std::vector<std::uint64_t> calls_by_repetition;
   /// A capacity at which one repetition was seen to fit, as small as the search could find.
   std::uint64_t smallest_capacity = 0;
+  /// For the host: the memory that the replay does not include, if the trace says.
+  std::optional<OutsidePool> outside_pool;
+  /// Whether the job fits with that memory too.
+  bool fits = false;
 };
 
 LOWTIDE_API std::vector<std::string_view> replay_models();

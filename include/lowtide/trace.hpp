@@ -58,6 +58,15 @@ struct Bounds {
   friend bool operator==(const Bounds&, const Bounds&) = default;
 };
 
+/// The recorded process's host memory that no pool had, in bytes.
+struct OutsidePool {
+  std::uint64_t mapped_files = 0;  ///< Such as weights, whether or not they were read yet.
+  std::uint64_t other = 0;         ///< `malloc`, Python's objects, stacks and shared memory.
+
+  [[nodiscard]] std::uint64_t total() const { return mapped_files + other; }
+  friend bool operator==(const OutsidePool&, const OutsidePool&) = default;
+};
+
 struct TraceEvent {
   enum class Kind : std::uint8_t {
     kLive,  ///< A block from before the trace began.
@@ -109,6 +118,8 @@ class LOWTIDE_API Trace {
   [[nodiscard]] bool timed() const;
   /// False if it was cut off, as by a kill. It then holds all that came before the cut.
   [[nodiscard]] bool complete() const;
+  /// The most that was seen outside the pools. Nothing if the trace does not say.
+  [[nodiscard]] std::optional<OutsidePool> outside_pool() const;
   /// A call site's frames, innermost first.
   [[nodiscard]] std::vector<Frame> frames(std::uint32_t site) const;
 

@@ -108,10 +108,12 @@ void bind_pool(nb::module_& module) {
       .def("subscribe", &subscribe, nb::arg("token"), nb::arg("last_resort"))
       .def("configure", &configure, nb::arg("settings"), nb::call_guard<ReleasedGil>())
       .def("under_pressure", [](const Pool& pool) { return pool.usage().under_pressure; })
+      .def("release", &Pool::release, nb::arg("size"), nb::call_guard<ReleasedGil>())
       .def("collect", &Pool::collect, nb::call_guard<ReleasedGil>())
       .def("empty_cache", &Pool::empty_cache, nb::call_guard<ReleasedGil>());
 
   module.def("shared_pool", &shared_pool, nb::arg("device"), nb::rv_policy::reference);
+  module.def("serves_malloc", &serves_malloc);
   module.def("shared_pools", &shared_pools, nb::rv_policy::reference);
 }
 

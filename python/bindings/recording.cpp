@@ -49,6 +49,14 @@ void RecordedStage::end() const {
 void bind_recording(nb::module_& module) {
   module.def("start_recording", &start, nb::arg("path"), nb::arg("call_sites"));
   module.def("stop_recording", &stop);
+  module.attr("TRACE_VARIABLE") = kTraceVariable;
+  for (const auto& [name, function] : {std::pair("child_trace_path", &child_trace_path),
+                                       std::pair("claim_trace_path", &claim_trace_path)}) {
+    module.def(name, [find = function](const nb::bytes& base) {
+      const std::string path = find(std::string(base.c_str(), base.size()));
+      return nb::bytes(path.data(), path.size());
+    });
+  }
 }
 
 }  // namespace lowtide::python

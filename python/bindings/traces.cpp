@@ -66,6 +66,10 @@ void bind_trace(nb::module_& module) {
       .def_ro("peak_reserved", &TraceDevice::peak_reserved)
       .def_ro("fatal_request", &TraceDevice::fatal_request);
 
+  nb::class_<OutsidePool>(module, "OutsidePool")
+      .def_ro("mapped_files", &OutsidePool::mapped_files)
+      .def_ro("other", &OutsidePool::other);
+
   nb::class_<Trace> trace(module, "Trace");
   trace.attr("magic") = nb::bytes(Trace::kMagic.data(), Trace::kMagic.size());
   trace.def_static("open", [](const nb::bytes& path) { return Trace::open(string_of(path)); })
@@ -74,6 +78,7 @@ void bind_trace(nb::module_& module) {
       .def_prop_ro("devices", &Trace::devices, nb::rv_policy::copy)
       .def_prop_ro("timed", &Trace::timed)
       .def_prop_ro("complete", &Trace::complete)
+      .def_prop_ro("outside_pool", &Trace::outside_pool)
       .def("events", [](const Trace& self) { return new TraceReader(self); })
       .def("frames", [](const Trace& self, std::uint32_t site) {
         nb::typed<nb::list, std::tuple<std::string, int, std::string>> frames;
@@ -146,7 +151,9 @@ void bind_replay(nb::module_& module) {
       .def_ro("driver_calls", &ReplayResult::driver_calls)
       .def_ro("driver_seconds", &ReplayResult::driver_seconds)
       .def_ro("calls_by_repetition", &ReplayResult::calls_by_repetition)
-      .def_ro("smallest_capacity", &ReplayResult::smallest_capacity);
+      .def_ro("smallest_capacity", &ReplayResult::smallest_capacity)
+      .def_ro("outside_pool", &ReplayResult::outside_pool)
+      .def_ro("fits", &ReplayResult::fits);
   module.def("replay", &run_replay, "trace"_a, "device"_a, "model"_a, "capacity"_a, "repetitions"_a,
              "progress"_a.none());
   module.def("replay_models", &replay_models);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -141,6 +142,11 @@ std::string Board::map_file() {
   constexpr std::size_t kLeast = offsetof(Table, rows) + sizeof(Row);
   const auto size = static_cast<std::size_t>(status.st_size);
   if (size != 0 && size != kLeast && size != sizeof(Table)) return kForeign;
+  rlimit most{};  // Growing a file past it would raise SIGXFSZ, which ends a process.
+  if (size != sizeof(Table) && ::getrlimit(RLIMIT_FSIZE, &most) == 0 &&
+      most.rlim_cur < sizeof(Table)) {
+    return "ulimit -f allows no file of its size";
+  }
   if (const int error = preallocate(file_, 0, kLeast); error != 0) return error_text(error);
   if (size != sizeof(Table) && ::ftruncate(file_, sizeof(Table)) != 0) return error_text(errno);
   if (::mmap(table_, sizeof(Table), kReadWrite, MAP_SHARED | MAP_FIXED, file_, 0) == MAP_FAILED) {

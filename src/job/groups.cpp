@@ -23,7 +23,9 @@ struct Groups {
   std::vector<Group*> all;
   std::vector<Group*> jobs;
   bool environment_read = false;
+  bool leaves_at_exit = false;
   bool exiting = false;
+  std::vector<Group*> without_thread;
 };
 
 constinit Immortal<Groups> groups GUARDED_BY(lock);
@@ -34,6 +36,7 @@ const ForkHandler kLockGroups(
       for (Group* group : groups->all) {
         if (in_child) group->reset_in_child();
       }
+      if (in_child) groups->without_thread.clear();
       lock.unlock();
     });
 
@@ -47,7 +50,7 @@ bool read_name(std::istream& text, Root& root) {
   return !(text >> root.pid_namespace >> gap >> root.id.pid >> gap >> root.id.start).fail();
 }
 
-void leave_at_exit() try {
+void leave_all() try {
   const LockGuard guard(lock);
   groups->exiting = true;
   for (Group* group : groups->all) {
@@ -73,7 +76,7 @@ Group& find_or_add(const std::string& name, std::optional<Root> root) REQUIRES(l
   const std::string path = board_path(name);
   const auto found = std::ranges::find(groups->all, path, &Group::path);
   if (found != groups->all.end()) return **found;
-  if (groups->all.empty()) std::atexit(&leave_at_exit);
+  leave_at_exit();
   if (!root || root->id.pid == ::getpid()) {
     remove_stale_boards(board_folder(), [](const std::string& each) {
       lock.assert_held();
@@ -148,7 +151,24 @@ bool attend(Group& group, Watcher& watcher) {
   return true;
 }
 
+void start_listener(Group& group) {
+  start_thread("other processes cannot ask for this one's cache", [&group] {
+    Watcher watcher(group);
+    for (bool again = true; again;) {
+      try {
+        again = attend(group, watcher);
+      } catch (const std::exception&) {  // Out of descriptors or memory, which may pass.
+        std::this_thread::sleep_for(kHeartbeat);
+      }
+    }
+  });
+}
+
 }  // namespace
+
+void leave_at_exit() {
+  if (!std::exchange(groups->leaves_at_exit, true)) std::atexit(&leave_all);
+}
 
 std::vector<Group*> jobs() {
   try {
@@ -188,16 +208,21 @@ Group* container(const std::string& folder) {
 void listen(Group& group, void (*on_ring)()) {
   if (std::exchange(group.listener, on_ring) != nullptr || !may_start_threads()) return;
   group.enter().own_row().heartbeat = to_word(std::chrono::steady_clock::now());
-  start_thread("other processes cannot ask for this one's cache", [&group] {
-    Watcher watcher(group);
-    for (bool again = true; again;) {
-      try {
-        again = attend(group, watcher);
-      } catch (const std::exception&) {  // Out of descriptors or memory, which may pass.
-        std::this_thread::sleep_for(kHeartbeat);
-      }
-    }
-  });
+  if (!preload::program_has_threads) {
+    start_listener(group);
+    return;
+  }
+  groups->without_thread.push_back(&group);
+  on_ring();
+}
+
+void start_waiting_listeners() {
+  std::vector<Group*> waiting;
+  {
+    const LockGuard guard(lock);
+    waiting.swap(groups->without_thread);
+  }
+  for (Group* group : waiting) start_listener(*group);
 }
 
 }  // namespace lowtide::job

@@ -20,5 +20,10 @@ Group* container(const std::string& folder) REQUIRES(lock);
 
 /// Starts the group's thread, unless this process has it. It calls `on_ring` with no lock held.
 void listen(Group& group, void (*on_ring)()) REQUIRES(lock);
+/// Where preload::program_has_threads, `listen` only calls `on_ring`, whose thread must call this.
+void start_waiting_listeners() EXCLUDES(lock);
+
+/// Registers the exit handler that leaves every group, which the first group does by itself.
+void leave_at_exit() REQUIRES(lock);
 
 }  // namespace lowtide::job

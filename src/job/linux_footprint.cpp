@@ -8,6 +8,7 @@
 #include <set>
 
 #include "backend/host/linux_files.hpp"
+#include "base/preload.hpp"
 #include "base/text.hpp"
 #include "job/system.hpp"
 
@@ -136,6 +137,7 @@ std::size_t share_in(std::span<const Range> pools, const Mapping& mapping) {
 }  // namespace
 
 std::optional<Footprint> read_footprint(int pid, std::span<const Range> pools) {
+  const preload::Bypass bypass;
   const std::string process = concat("/proc/", pid, '/');
   const std::string smaps = host::read_file(process + "smaps");
   const std::vector<Mapping> mappings = parse_smaps(smaps);

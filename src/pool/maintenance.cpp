@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "pool/outside_pool.hpp"
 #include "pool/peers.hpp"
 
 namespace lowtide {
@@ -74,11 +75,12 @@ Duration maintain(PoolCore& pool) {
   attend_to_peers(pool);
   const Time now = pool.now();
   if (pool.traits.host) look_at_headroom(pool, now);
-  Duration interval = Duration::max();
+  Duration interval = follow_outside_pool(pool);
   {
     const LockGuard guard(pool.lock);
     Schedule& schedule = pool.schedule;
-    interval = schedule.look_interval = pool.headroom.next_look();
+    schedule.look_interval = pool.headroom.next_look();
+    interval = std::min(interval, schedule.look_interval);
     const Stats& stats = pool.ledger.stats();
     if (stats.cached.current + stats.pending.current == 0) return interval;
     if (now < schedule.next_collection) return std::min(interval, schedule.next_collection - now);

@@ -64,8 +64,9 @@ class LOWTIDE_ANNOTATE(scoped_lockable) PoolGuard {
   void unlock(bool keep_pass) noexcept NO_LOCK_ANALYSIS {
     if (pass_.held()) pool_.review_headroom(/*may_release=*/true);
     pool_.publish_counters();
-    const std::size_t released = keep_pass ? 0 : pool_.callbacks.newly(pool_.store->released());
-    const std::optional<Notice> notice = keep_pass ? std::nullopt : std::exchange(notice_, {});
+    const bool silent = keep_pass || preload::serving();
+    const std::size_t released = silent ? 0 : pool_.callbacks.newly(pool_.store->released());
+    const std::optional<Notice> notice = silent ? std::nullopt : std::exchange(notice_, {});
     const Listeners listeners = released > 0 || notice ? pool_.callbacks.all() : nullptr;
     pool_.lock.unlock();
     if (!keep_pass) pass_.drop();

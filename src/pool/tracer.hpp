@@ -1,6 +1,7 @@
 #pragma once
 
 #include "lowtide/pool.hpp"
+#include "lowtide/trace.hpp"
 #include "place/extent.hpp"
 #include "pool/gauge.hpp"
 
@@ -24,6 +25,8 @@ class Tracer {
   virtual void on_failure(std::size_t size) noexcept = 0;
   /// An operation has ended or paused. Only the `current` of each counter is of use.
   virtual void on_counters(const Stats& stats, const Gauge& gauge) noexcept = 0;
+  /// Of a host pool, now and then.
+  virtual void on_outside_pool(const OutsidePool& /*outside*/) noexcept {}
 };
 
 }  // namespace lowtide

@@ -9,6 +9,7 @@
 #include "base/fork.hpp"
 #include "base/immortal.hpp"
 #include "base/thread.hpp"
+#include "job/groups.hpp"
 #include "pool/maintenance.hpp"
 #include "runtime/registry.hpp"
 
@@ -24,15 +25,15 @@ class Thread final : public Scheduler {
  public:
   void start() noexcept override;
   void wake() noexcept override;
-  static void stop_at_exit();
+  void stop_at_exit();
   void reset_in_child();
-  [[nodiscard]] bool started() const { return started_; }
 
  private:
   void run();
   void stop();
 
   std::atomic<bool> started_ = false;
+  std::atomic<bool> stops_at_exit_ = false;
   std::atomic<bool> visiting_ = false;
   std::atomic<bool> exiting_ = false;
   /// A condition variable needs a real mutex. No other lock is taken under it.
@@ -52,7 +53,8 @@ const ForkHandler kResetThread([] { the_thread().reset_in_child(); });
 
 void Thread::start() noexcept {
   if (started_.load(std::memory_order_relaxed) || started_.exchange(true)) return;
-  stop_at_exit();
+  // The child of a fork has the handler already, and perhaps a locked list of handlers.
+  if (!stops_at_exit_) stop_at_exit();
   start_thread("idle memory will not be released by itself", [this] { run(); });
 }
 
@@ -70,6 +72,7 @@ void Thread::run() {
       std::unique_lock guard(mutex_);
       alarm_.wait_for(guard, interval, [&] { return std::exchange(woken_, false); });
     }
+    job::start_waiting_listeners();
     interval = kLongestSleep;
     visiting_ = true;
     registry::visit_each([&](PoolCore& pool) {
@@ -78,11 +81,13 @@ void Thread::run() {
       if (stamp.inherited()) std::_Exit(EXIT_SUCCESS);
     });
     visiting_ = false;
+    if (!exiting_ && program_has_ended()) std::exit(EXIT_SUCCESS);
   }
 }
 
 // The latest handler runs first, so this one comes before those of the drivers already in use.
 void Thread::stop_at_exit() {
+  stops_at_exit_ = true;
   std::atexit([] { the_thread().stop(); });
 }
 
@@ -109,8 +114,6 @@ Scheduler& scheduler() { return the_thread(); }
 
 void wake() { the_thread().wake(); }
 
-void on_new_driver() {
-  if (the_thread().started()) Thread::stop_at_exit();
-}
+void stop_at_exit() { the_thread().stop_at_exit(); }
 
 }  // namespace lowtide::background

@@ -9,7 +9,7 @@ Scheduler& scheduler();
 /// As Scheduler::wake, for callers with no pool.
 void wake();
 
-/// Call it as a device's pool is made, so that at exit the thread stops before that driver does.
-void on_new_driver();
+/// Has the thread stop at exit before all that is loaded now does, such as a device's driver.
+void stop_at_exit();
 
 }  // namespace lowtide::background

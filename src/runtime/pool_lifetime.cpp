@@ -24,7 +24,7 @@ Pool::Pool(std::unique_ptr<PoolCore> core) : core_(std::move(core)) {
       pool.ladder.add({Rung::Cost::kSiblings, &draw_on_siblings});
     }
   }
-  if (!pool.traits.host) background::on_new_driver();
+  if (!pool.traits.host) background::stop_at_exit();
   registry::add(pool);
 }
 

@@ -68,6 +68,7 @@ void SharedPools::begin_using_cuda() {
 Pool& SharedPools::host() {
   Pool* found = host_;
   if (found != nullptr) return *found;
+  const preload::Bypass bypass;
   auto made = std::make_unique<Pool>();
   return host_.compare_exchange_strong(found, made.get()) ? *made.release() : *found;
 }
@@ -96,7 +97,10 @@ Card& SharedPools::make_card(int device) {
 }
 
 Pool& SharedPools::named(std::string_view name) {
-  if (name == host::kDeviceName) return host();
+  if (name == host::kDeviceName) {
+    host_was_named_ = true;
+    return host();
+  }
   if (name == cuda::kPinnedName) return pinned();
   if (const std::string prefix = concat(cuda::kKind, ':'); name.starts_with(prefix)) {
     int device = 0;

@@ -69,6 +69,8 @@ class SharedPools {
   }
   [[nodiscard]] CudaPool* existing_pinned() const { return pinned_; }
   [[nodiscard]] Pool* existing_host() const { return host_; }
+  /// Whether anyone but `malloc` has asked for it.
+  [[nodiscard]] bool host_was_named() const { return host_was_named_; }
   /// The cards' pools in order, and then the pinned one.
   [[nodiscard]] std::vector<CudaPool*> cuda_pools() const;
 
@@ -103,6 +105,7 @@ class SharedPools {
   std::atomic<PoolCore*> only_card_ = nullptr;  // Null once there are two.
   std::atomic<CudaPool*> pinned_ = nullptr;
   std::atomic<Pool*> host_ = nullptr;
+  std::atomic<bool> host_was_named_ = false;
   std::atomic<bool> virtual_memory_ = true;
   std::atomic<bool> uses_cuda_ = false;
   bool forked_ = false;

@@ -121,6 +121,12 @@ void Decoder::read_definition(Tag tag) {
     if (frames_ == 0) input_.refuse("a site comes before any frame");
     for (std::uint32_t& frame : site) frame = input_.number(frames_ - 1, "a frame's number");
     if (notes_ != nullptr) notes_->sites.push_back(std::move(site));
+  } else if (tag == Tag::kOutsidePool) {
+    const auto next = [&] { return input_.number(kMaxBytes, "the memory outside the pool"); };
+    const OutsidePool outside{next(), next()};
+    if (notes_ != nullptr && outside.total() >= notes_->outside_pool.value_or(outside).total()) {
+      notes_->outside_pool = outside;
+    }
   } else if (tag == Tag::kEnd) {
     ended_ = true;
     if (notes_ != nullptr) notes_->complete = true;

@@ -16,6 +16,7 @@ struct Trace::Data {
   std::vector<TraceDevice> devices;
   std::vector<Frame> frames;
   std::vector<std::vector<std::uint32_t>> sites;
+  std::optional<OutsidePool> outside_pool;
   bool timed = false;
   bool complete = false;
 };

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <string>
 #include <system_error>
+#include <utility>
 
 #include "lowtide/trace.hpp"
 
@@ -19,14 +21,28 @@ class File {
  public:
   File(const std::string& path, int flags)
       : descriptor_(::open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666)) {
+    if (descriptor_ >= 0 && descriptor_ <= STDERR_FILENO) {  // The program may yet write to those.
+      ::close(std::exchange(descriptor_, ::fcntl(descriptor_, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)));
+    }
     if (descriptor_ < 0) throw_errno();
+    ::fstat(descriptor_, &identity_);
   }
-  ~File() { ::close(descriptor_); }
+  ~File() {
+    if (is_open()) ::close(descriptor_);
+  }
 
   File(const File&) = delete;
   File& operator=(const File&) = delete;
 
   [[nodiscard]] int descriptor() const { return descriptor_; }
+
+  /// A program may close descriptors that are not its own, and the number then goes to another
+  /// file.
+  [[nodiscard]] bool is_open() const {
+    struct stat now{};
+    return ::fstat(descriptor_, &now) == 0 && now.st_dev == identity_.st_dev &&
+           now.st_ino == identity_.st_ino;
+  }
 
   /// Returns how much of `buffer` it filled, which is all of it short of the file's end.
   [[nodiscard]] std::size_t read(std::size_t offset, std::span<char> buffer) const {
@@ -43,6 +59,7 @@ class File {
 
  private:
   int descriptor_;
+  struct stat identity_{};
 };
 
 }  // namespace lowtide::trace

@@ -68,6 +68,7 @@ void FileSink::append(std::string_view bytes) {
 void FileSink::advance() {
   static const std::array<char, kLeastStep> zeros{};
   const std::size_t end = ready_ + std::clamp(ready_, kLeastStep, kMostStep);
+  if (!file_.is_open()) throw TraceError("the program has closed its descriptor");
   check_size_limit(end);
   for (std::size_t at = ready_; at < end;) {
     const ssize_t count = ::pwrite(file_.descriptor(), zeros.data(),
@@ -87,6 +88,7 @@ void FileSink::advance() {
 
 void FileSink::trim() noexcept {
   unmap();
+  if (!file_.is_open()) return;
   // If this fails, the zeros stay. A reader stops at the first of them.
   [[maybe_unused]] const int result = ::ftruncate(file_.descriptor(), static_cast<off_t>(used_));
 }

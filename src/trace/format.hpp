@@ -7,7 +7,7 @@
 namespace lowtide::trace {
 
 /// Follows the magic, as four bytes with the lowest first.
-inline constexpr std::uint32_t kVersion = 1;
+inline constexpr std::uint32_t kVersion = 2;
 inline constexpr std::size_t kHeaderSize = 12;
 
 enum class Tag : std::uint8_t {
@@ -30,6 +30,7 @@ enum class Tag : std::uint8_t {
   kBeginStage = 16,
   kEndStage = 17,
   kEnd = 18,
+  kOutsidePool = 19,
 };
 
 /// A state has this many fields. Its record starts with a bit for each one that has changed.

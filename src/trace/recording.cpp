@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "base/fork.hpp"
-#include "pool/pool_core.hpp"
+#include "pool/outside_pool.hpp"
 #include "trace/file_sink.hpp"
 
 namespace lowtide {
@@ -44,7 +44,10 @@ class Recording::State {
     // In a child, another thread of the parent may have held either lock.
     if (inherited()) devices_lock_.reset_in_child();
     const LockGuard guard(devices_lock_);
-    for (Device& device : devices_) device.pool->remove_tracer(device);
+    for (Device& device : devices_) {
+      if (!inherited()) trace_outside_pool(*device.pool);
+      device.pool->remove_tracer(device);
+    }
     devices_.clear();
     write([&](trace::Writer& writer) {
       writer.end();
@@ -97,6 +100,10 @@ class Recording::State {
     }
     void on_failure(std::size_t size) noexcept override {
       state_.write_timed([&](trace::Writer& writer) { writer.failure(number_, size, {}); });
+    }
+
+    void on_outside_pool(const OutsidePool& outside) noexcept override {
+      state_.write_timed([&](trace::Writer& writer) { writer.outside_pool(outside); });
     }
 
     void on_counters(const Stats& stats, const Gauge& gauge) noexcept override {

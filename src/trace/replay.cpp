@@ -1,5 +1,6 @@
 #include "lowtide/replay.hpp"
 
+#include "backend/host/host_backend.hpp"
 #include "base/text.hpp"
 #include "base/values.hpp"
 #include "trace/player.hpp"
@@ -45,6 +46,10 @@ class Replay {
     if (!result.failure) {
       result.smallest_capacity = std::min(result.smallest_capacity, result.capacity);
     }
+    if (device_.name == host::kDeviceName) result.outside_pool = trace_.outside_pool();
+    const std::size_t outside = result.outside_pool.value_or(OutsidePool{}).total();
+    result.fits = !result.failure &&
+                  (options_.capacity == 0 || result.smallest_capacity + outside <= result.capacity);
     return result;
   }
 

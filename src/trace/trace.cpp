@@ -43,6 +43,8 @@ const std::vector<TraceDevice>& Trace::devices() const { return data_->devices; 
 
 bool Trace::timed() const { return data_->timed; }
 
+std::optional<OutsidePool> Trace::outside_pool() const { return data_->outside_pool; }
+
 bool Trace::complete() const { return data_->complete; }
 
 std::vector<Frame> Trace::frames(std::uint32_t site) const {

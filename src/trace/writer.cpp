@@ -129,6 +129,10 @@ void Writer::failure(std::uint32_t device, std::uint64_t size, std::string_view 
   put(Tag::kFailure, size, message);
 }
 
+void Writer::outside_pool(const OutsidePool& outside) {
+  put(Tag::kOutsidePool, outside.mapped_files, outside.other);
+}
+
 std::uint64_t Writer::begin_stage(std::string_view name) {
   put(Tag::kBeginStage, name);
   return ++stages_;

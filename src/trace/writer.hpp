@@ -38,6 +38,7 @@ class Writer {
   void bounds(std::uint32_t device, const Bounds& bounds);
   void pressure(std::uint32_t device, std::uint64_t size);
   void failure(std::uint32_t device, std::uint64_t size, std::string_view message);
+  void outside_pool(const OutsidePool& outside);
   /// Stages count from 1.
   std::uint64_t begin_stage(std::string_view name);
   void end_stage(std::uint64_t stage);

@@ -6,8 +6,10 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from lowtide._bootstrap._lowtide_imports import after_import
+    from lowtide._bootstrap._lowtide_onnx import turn_off_default_arena
 else:
     from _lowtide_imports import after_import
+    from _lowtide_onnx import turn_off_default_arena
 
 _warnings: "set[str]" = set()
 
@@ -19,6 +21,11 @@ def start() -> None:
         from lowtide._job import member
 
         member.begin_as_main()
+    if "liblowtide_malloc" in os.environ.get("LD_PRELOAD", ""):
+        after_import("onnxruntime", turn_off_default_arena)
+        # The pool is at work already, so a trace cannot wait for a framework.
+        if os.environ.get("_LOWTIDE_TRACE") and not _starting_a_sub_interpreter():
+            _join("malloc")
     after_import("torch", lambda: _join("torch"))
     if os.environ.get("_LOWTIDE_NUMPY"):
         after_import("numpy", lambda: _join("numpy"))

@@ -61,7 +61,8 @@ def _turn_on(framework: str) -> None:
     if is_disabled():
         return
     ready_host_pool()
-    _ADAPTERS[framework]()
+    if framework in _ADAPTERS:  # "malloc" needs none.
+        _ADAPTERS[framework]()
     if os.environ.get("_LOWTIDE_CUDA"):
         ready_cuda_pools()
         if framework == "torch":

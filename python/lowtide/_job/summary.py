@@ -6,7 +6,7 @@ import sys
 
 from lowtide import _core, accelerators
 from lowtide._core import format_bytes
-from lowtide._job import tracing
+from lowtide._job import preload, tracing
 from lowtide._measure.processes import highest, process_lines
 from lowtide._stages.stage import has_stages, stages
 from lowtide.accelerators import mps
@@ -15,6 +15,8 @@ from lowtide.accelerators.table import ALLOCATED, HOST, PEAK, PEAK_RESERVED, RES
 
 # Every process maps a few small files, such as its locale.
 _NOTABLE_MAPPINGS = 16 << 20
+_NOTABLE_OTHER = 64 << 20
+_MALLOC_FRAMEWORKS = ("ctranslate2", "jax", "onnxruntime", "paddle", "tensorflow")
 
 
 def report_observed_devices() -> None:
@@ -50,7 +52,8 @@ def print_summary() -> None:
 
 def _lines(job: _core.Account) -> list[str]:
     stage_lines = str(stages()).splitlines() if has_stages() else []
-    if not job.budget and not any(process.pools for process in job.processes):
+    unmanaged = _unmanaged(job)
+    if not (job.budget or unmanaged or any(process.pools for process in job.processes)):
         return ["nothing to report: no process was seen to run PyTorch on lowtide", *stage_lines]
     lines = [
         f"main process: {_describe_pools(process.pools)}"
@@ -58,7 +61,22 @@ def _lines(job: _core.Account) -> list[str]:
         if process.own and process.pools
     ]
     lines += [*stage_lines, f"job: {_describe_peak(job)}"]
-    return lines + process_lines(job) if len(job.processes) > 1 else lines
+    return lines + (process_lines(job) if len(job.processes) > 1 else []) + unmanaged
+
+
+def _unmanaged(job: _core.Account) -> list[str]:
+    """A line about `malloc`, if it had more than Python and PyTorch themselves explain."""
+    managed = sum(bool(process.pools) for process in job.processes)
+    if any(name in sys.modules for name in _MALLOC_FRAMEWORKS):
+        managed = 0
+    # Importing PyTorch and transformers takes more in small blocks than their code does.
+    imports = managed * job.peak.code * 3 // 2
+    if job.peak.other < _NOTABLE_OTHER + imports or preload.is_exported():
+        return []
+    cure = "--malloc puts its large blocks in the pool"
+    if not preload.is_available():
+        cure = f"on Linux, {cure}"
+    return [f"{format_bytes(job.peak.other)} was not managed, so no limit applied to it: {cure}"]
 
 
 def _describe_peak(job: _core.Account) -> str:

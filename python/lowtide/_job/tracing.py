@@ -1,16 +1,17 @@
 """Gives each process of a job its trace file.
 
-The name that the user gave goes to the main process or, under a command, to the first Python that
-imports a framework. Every other process adds its id to that name.
+The name that the user gave goes to the main process or, under a command, to the first process
+that uses the pool. Every other process adds its id to that name.
 """
 
 from __future__ import annotations
 
 import os
 
+from lowtide import _core
 from lowtide._measure import recording
 
-_PATH = "_LOWTIDE_TRACE"
+_PATH = _core.TRACE_VARIABLE
 _CALL_SITES = "_LOWTIDE_CALL_SITES"
 
 
@@ -18,7 +19,7 @@ def request(path: str | None, call_sites: bool) -> None:
     """Checks that `path` is writable, removes it, and passes it to the job. Raises TraceError."""
     if path is None:
         return
-    if not recording.is_special_file(path):
+    if recording.child_path(path):  # Opening a pipe twice would end its reader.
         recording.record(path, call_sites=call_sites).stop()
     if os.path.isfile(path):
         os.unlink(path := os.path.realpath(path))
@@ -31,18 +32,8 @@ def join() -> None:
     if (path := os.environ.get(_PATH)) is None or recording.running():
         return
     call_sites = bool(os.environ.get(_CALL_SITES))
-    if recording.is_special_file(path) or _claim(path):
-        recording.start(path, path, call_sites)
-    else:
-        recording.start_as_child(path, call_sites)
-
-
-def _claim(path: str) -> bool:
-    try:
-        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o666))
-    except OSError:
-        return False
-    return True
+    own = os.fsdecode(_core.claim_trace_path(os.fsencode(path)))
+    (recording.start if own == path else recording.start_as_child)(own, path, call_sites)
 
 
 def next_steps(fullest_child: int | None) -> list[str]:

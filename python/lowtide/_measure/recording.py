@@ -57,22 +57,19 @@ def start(path: str, base_path: str, call_sites: bool) -> Recording:
     return recording
 
 
-def start_as_child(base_path: str, call_sites: bool) -> None:
+def start_as_child(path: str, base_path: str, call_sites: bool) -> None:
     """Only warns on failure, because a child that cannot record must still run."""
-    if is_special_file(base_path):
-        return
-    stem, suffix = os.path.splitext(base_path)
     try:
-        start(f"{stem}.{os.getpid()}{suffix}", base_path, call_sites)
+        start(path, base_path, call_sites)
     except _core.TraceError as error:
         import warnings
 
         warnings.warn(f"lowtide: {error}", RuntimeWarning, stacklevel=1)
 
 
-def is_special_file(path: str) -> bool:
-    """Such as /dev/null or a pipe. Children's files cannot be named after it."""
-    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+def child_path(base_path: str) -> str:
+    """Empty for a special file, such as /dev/null or a pipe."""
+    return os.fsdecode(_core.child_trace_path(os.fsencode(base_path)))
 
 
 def running() -> Recording | None:
@@ -88,7 +85,8 @@ def _stop() -> None:
 def _after_fork() -> None:
     if inherited := _running:
         _stop()
-        start_as_child(inherited._base_path, inherited._call_sites)
+        if path := child_path(inherited._base_path):
+            start_as_child(path, inherited._base_path, inherited._call_sites)
 
 
 atexit.register(_stop)

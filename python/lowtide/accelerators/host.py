@@ -64,8 +64,9 @@ def manage() -> None:
 
 def is_managed() -> bool:
     """True once lowtide is installed, or native code has used the pool."""
-    if _managed is None and any(
-        pool.device == HOST and pool.stats().blocks.total for pool in _core.shared_pools()
+    if _managed is None and (
+        _core.serves_malloc()
+        or any(pool.device == HOST and pool.stats().blocks.total for pool in _core.shared_pools())
     ):
         manage()
     return _managed is not None

@@ -37,9 +37,10 @@ def install(*, numpy: bool = False, cuda: bool = False, **host_settings: object)
 
 
 def install_pytorch() -> None:
-    from lowtide.adapters import pytorch
+    from lowtide.adapters import pytorch, pytorch_sharing
 
     pytorch.install()
+    pytorch_sharing.install()
     mps.export_watermarks()
 
 

@@ -2,23 +2,46 @@
 
 import ctypes
 import functools
+import sys
 from pathlib import Path
 
 import torch
 
+from lowtide import _core
 from lowtide._base.errors import AdapterError
 from lowtide.adapters.cache import find_or_compile
 from lowtide.adapters.compiler import Recipe, shared_library
 
 # The first release with both today's c10::Allocator and torch.OutOfMemoryError.
 OLDEST_SUPPORTED = (2, 4)
+_LOST = "no callbacks, no last-resort garbage collection and no spilling"
 
 
 @functools.cache
 def install() -> None:
-    error = _load(prepare()).lowtide_install_pytorch_cpu()
+    try:
+        path = prepare()
+    except AdapterError as failure:
+        _go_on_without_adapter(failure)
+        return
+    error = _load(path).lowtide_install_pytorch_cpu()
     if error is not None:
         raise AdapterError(f"lowtide cannot manage PyTorch's CPU memory: {error.decode()}")
+
+
+def _go_on_without_adapter(failure: AdapterError) -> None:
+    """Raises AdapterError, unless tensors reach the pool through `malloc` all the same."""
+    if not _core.serves_malloc():
+        offer = (
+            "\nOr start the job with `lowtide run --malloc`, which needs no compiler. "
+            f"Without the adapter there are {_LOST}."
+        )
+        raise AdapterError(f"{failure}{offer if sys.platform == 'linux' else ''}") from None
+    print(
+        f"lowtide: note: PyTorch's large tensors reach the pool through --malloc alone, so there "
+        f"are {_LOST}. `lowtide prepare` tells why the adapter cannot be built.",
+        file=sys.stderr,
+    )
 
 
 def prepare() -> Path:

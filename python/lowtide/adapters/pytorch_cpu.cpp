@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdio>
 #include <mutex>
+#include <new>
 #include <string>
 
 namespace {
@@ -73,7 +74,14 @@ const char* install() {
   // Never destroyed: tensors outlive static destructors.
   static auto* const allocator = new Allocator;
   c10::SetCPUAllocator(allocator);
-  return c10::GetCPUAllocator() == allocator ? nullptr : kTaken;
+  if (c10::GetCPUAllocator() != allocator) return kTaken;
+
+  // UntypedStorage, and so deepcopy and pickle, use the default allocator whichever is set. It has
+  // no state and no setter, so ours is built in its place. Its blocks carry their own deleter.
+  static_assert(sizeof(Allocator) == sizeof(c10::Allocator));
+  c10::Allocator* const by_default = c10::GetDefaultCPUAllocator();
+  if (by_default->raw_deleter() == previous_deleter) new (by_default) Allocator;
+  return nullptr;
 }
 
 }  // namespace

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from lowtide._base.tables import table_lines
 from lowtide._core import format_bytes, parse_capacity, replay_models
+from lowtide.accelerators.table import HOST
 from lowtide.cli._traces import add_file_argument, note, printable, read
 
 TYPE_CHECKING = False
@@ -78,13 +79,28 @@ def _describe(replay: Replay, options: argparse.Namespace) -> str:
         rows["fatal request"] = f"{format_bytes(replay.fatal_request)}, refused in the recording"
     rows |= {"peak reserved": reserved, "driver calls": calls}
     rows["smallest capacity"] = format_bytes(replay.smallest_capacity)
+    if replay.mapped_files is not None and replay.other_memory is not None:
+        whole = replay.smallest_capacity + replay.mapped_files + replay.other_memory
+        rows["smallest capacity"] += f" for the pool; {format_bytes(whole)} with what was outside"
+        rows["outside the pool"] = (
+            f"{format_bytes(replay.mapped_files)} of mapped files, such as weights, and "
+            f"{format_bytes(replay.other_memory)} of other memory"
+        )
     if options.capacity:
-        rows[f"fits {format_bytes(replay.capacity)}"] = "no" if replay.out_of_memory else "yes"
+        rows[f"fits {format_bytes(replay.capacity)}"] = _answer(replay)
     lines = [f"{printable(replay.name)}, replayed as {options.model}"]
     lines += (f"  {line}" for line in table_lines(rows.items(), align="<<"))
     if replay.failure:
         lines.append(f"  {replay.failure.removeprefix('lowtide: ')}")
     return "\n".join(lines)
+
+
+def _answer(replay: Replay) -> str:
+    if not replay.fits:
+        return "no" if replay.out_of_memory else "no: the pool would, but not with what was outside"
+    if replay.name == HOST and replay.mapped_files is None:
+        return "yes, for the pool alone: the trace does not say what was outside it"
+    return "yes"
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import sys
 from lowtide import _core
 from lowtide._base.switch import is_disabled
 from lowtide._control import budget
-from lowtide._job import launch, tracing
+from lowtide._job import launch, preload, tracing
 
 # A shell's exit codes for a command that it cannot start.
 _NOT_EXECUTABLE = 126
@@ -27,6 +27,11 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
     parser.add_argument("-q", "--quiet", action="store_true", help="print no summary")
     parser.add_argument("--numpy", action="store_true", help="put NumPy's arrays in the pool too")
     parser.add_argument("--cuda", action="store_true", help="manage CUDA memory too")
+    parser.add_argument(
+        "--malloc",
+        action="store_true",
+        help=f"put every library's large allocations in the pool too (also {preload.VARIABLE}=1)",
+    )
     parser.add_argument("--trace", metavar="FILE", help="record a trace of each process")
     parser.add_argument(
         "--call-sites", action="store_true", help="add each block's Python stack to the trace"
@@ -49,6 +54,9 @@ def _execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> in
         _export_settings(options)
         if not is_disabled():
             tracing.request(options.trace, options.call_sites)
+            if options.malloc or preload.is_requested():
+                preload.export()
+                preload.warn_if_out_of_reach(program[1] if program[0] == "--" else sys.executable)
     except ValueError as error:
         parser.error(str(error))
 

@@ -14,6 +14,7 @@ from typing import Any
 
 from lowtide._base.files import replacing
 from lowtide._core import Trace, TraceDevice, TraceError, analyse, format_bytes
+from lowtide.accelerators.table import HOST
 from lowtide.report.sites import site_table
 
 _HERE = Path(__file__).parent
@@ -74,6 +75,9 @@ class Report:
         figures = {"Peak live": _size(device.peak_live)}
         if device.peak_reserved is not None:
             figures["Peak reserved"] = _size(device.peak_reserved)
+        if device.name == HOST and (outside := self._trace.outside_pool):
+            figures["Mapped files, outside the pool"] = _size(outside.mapped_files)
+            figures["Other memory outside it"] = _size(outside.other)
         for key in ("limit", "capacity"):
             if found["peak"][key]:
                 figures[key.capitalize()] = _size(found["peak"][key])

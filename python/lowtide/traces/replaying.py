@@ -29,6 +29,10 @@ class Replay:
     out_of_memory: bool
     failure: str | None
     smallest_capacity: int
+    # The host's memory outside the pool, if the trace says. The figures above leave it out.
+    mapped_files: int | None = None
+    other_memory: int | None = None
+    fits: bool = False  # With that memory too.
 
 
 def replay(
@@ -50,6 +54,7 @@ def replay(
     for index, (number, device) in enumerate(zip(device_numbers(trace), devices, strict=True)):
         report = partial(progress, device.name) if progress else None
         result = _core.replay(trace, index, model, size, repetitions, report)
+        outside = result.outside_pool
         replays.append(
             Replay(
                 device=number,
@@ -65,6 +70,9 @@ def replay(
                 out_of_memory=result.failure is not None,
                 failure=result.failure,
                 smallest_capacity=result.smallest_capacity,
+                mapped_files=outside.mapped_files if outside else None,
+                other_memory=outside.other if outside else None,
+                fits=result.fits,
             )
         )
     return replays

@@ -9,6 +9,7 @@
 #include <charconv>
 
 #include "base/bytes.hpp"
+#include "base/preload.hpp"
 #include "base/text.hpp"
 
 namespace lowtide::host {
@@ -30,6 +31,7 @@ std::string read_file(const std::string& path) {
   if (file < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM))
     throw CannotReadNow(path);
   if (file < 0) return {};
+  const preload::Bypass bypass;
   std::string text;
   std::array<char, 4 * kKiB> chunk;
   ssize_t count = 0;
