@@ -6,7 +6,7 @@
 #   make sanitize    the C++ tests under ASan with UBSan, and under TSan (or test-asan, test-tsan)
 #   make soak        100 million checked operations, then a job whose members are killed and stopped
 #   make fuzz        fuzz the pool's operations (MINUTES=20)
-#   make test-foreign  NumPy's tests and PyTorch's operator samples, with and without lowtide
+#   make test-foreign  other projects' tests with and without lowtide, and more frameworks
 #   make test-install  a wheel, a source distribution and git, each in a new environment
 #   make lint        formatters, linters, types and the layer check; `make format` fixes the layout
 #   make bench       every target, measured; docs/benchmarks.md lists the options
@@ -59,7 +59,7 @@ test-cpp test-asan test-tsan: system-build system-test
 	cmake --build build/$@
 	ctest --test-dir build/$@ --parallel $(JOBS) --output-on-failure --no-tests=error --progress
 
-test-python: install $(STAMPS)/requirements-test
+test-python: system-peers install $(STAMPS)/requirements-test
 	$(BIN)/python -m pytest tests/python tests/tools
 
 # Debian's Linux under QEMU. Nothing touches this machine's own cgroups.
@@ -96,7 +96,10 @@ test-install: system-build $(STAMPS)/requirements-test $(STAMPS)/requirements-lo
 	$(BIN)/python -m pytest tests/install
 
 test-foreign: install $(STAMPS)/requirements-test $(STAMPS)/requirements-long
+	PYTHONPATH=tests/python $(BIN)/python -m pytest tests/foreign
 	$(BIN)/python tests/foreign/compare.py
+	rm -rf build/$@
+	$(BIN)/lowtide run --malloc -- sh -c '$(configure) && cmake --build build/$@'
 
 # PyTorch's CUDA build, on a stand-in for the driver.
 ON_STANDIN := $(BIN)/python tests/cuda/standin.py $(BIN)/python
@@ -160,7 +163,7 @@ format: $(STAMPS)/requirements-lint
 
 option = $(if $($2),--$1 '$($2)')
 
-bench: system-bench system-peers install $(STAMPS)/requirements-test
+bench: system-bench system-peers install $(STAMPS)/requirements-test $(STAMPS)/requirements-long
 	@test -d build/peers || ! command -v micromamba >/dev/null || micromamba create --quiet --yes \
 	    --prefix build/peers --channel conda-forge vulkan-memory-allocator 'mimalloc>=3' || true
 	$(configure) -DCMAKE_BUILD_TYPE=Release -DLOWTIDE_BUILD_BENCH=ON \

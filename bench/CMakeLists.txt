@@ -17,6 +17,8 @@ endif()
 add_executable(lowtide_threads threads.cpp)
 target_link_libraries(lowtide_threads PRIVATE lowtide::lowtide ${CMAKE_DL_LIBS})
 
+add_executable(lowtide_small_mallocs small_mallocs.cpp)
+
 add_executable(lowtide_scale scale.cpp)
 target_link_libraries(lowtide_scale PRIVATE lowtide_objects)
 

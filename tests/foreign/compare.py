@@ -5,46 +5,54 @@ import os
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-LOWTIDE = ["-m", "lowtide", "run", "--numpy"]
+LOWTIDE = [sys.executable, "-m", "lowtide", "run", "--quiet"]
 NUMPY_PACKAGES = ["_core", "fft", "lib", "linalg", "ma", "polynomial", "random"]
 # The first asserts that NumPy's own allocator is in use, and the others compile extensions.
 NUMPY_SKIPS = "not (test_mem_policy or test_cython or test_limited_api or test_extending)"
 NUMPY = ["-m", "pytest", "-q", "-rA", "--tb=no", "--show-capture=no", "-p", "no:cacheprovider"]
 NUMPY += ["-m", "not slow", "-k", NUMPY_SKIPS, "--pyargs", *(f"numpy.{p}" for p in NUMPY_PACKAGES)]
-SUITES = {"numpy": NUMPY, "pytorch": [str(Path(__file__).resolve().with_name("operators.py"))]}
+OPERATORS = [str(Path(__file__).resolve().with_name("operators.py"))]
+CPYTHON = [str(Path(__file__).resolve().with_name("cpython.py"))]
+# Each suite's arguments to Python, and the flags under which lowtide runs it in turn.
+SUITES = {
+    "numpy": (NUMPY, ["--numpy", "--malloc"]),
+    "pytorch": (OPERATORS, ["--numpy", "--malloc"]),
+    "cpython": (CPYTHON, ["--malloc"]),
+}
 OUTCOMES = ("PASSED", "FAILED", "ERROR", "SKIPPED", "XFAIL", "XPASS", "RESULT", "RAISED")
 
 
-def outcomes(arguments):
-    """Both runs at once. Each line starts with an outcome, and then names its test."""
+def outcomes(command):
+    """Each line starts with an outcome, and then names its test."""
     with tempfile.TemporaryDirectory() as folder:
-        paths = [Path(folder, name) for name in ("stock", "lowtide")]
-        runs = []
-        for path, launcher in zip(paths, ([], LOWTIDE), strict=True):
-            with path.open("w") as output:
-                command = [sys.executable, *launcher, *arguments]
-                runs.append(subprocess.Popen(command, stdout=output, cwd=folder))
-        statuses = [run.wait() for run in runs]
-        texts = [path.read_text(errors="replace").splitlines() for path in paths]
-    return [
-        {f"STATUS {status}", *(line.split(" - ")[0] for line in lines if line.startswith(OUTCOMES))}
-        for status, lines in zip(statuses, texts, strict=True)
-    ]
+        run = subprocess.run(
+            command, stdout=subprocess.PIPE, cwd=folder, text=True, errors="replace"
+        )
+    lines = (line.split(" - ")[0] for line in run.stdout.splitlines() if line.startswith(OUTCOMES))
+    return {f"STATUS {run.returncode}", *lines}
 
 
 def main():
-    # Some samples come in the order of a set. One thread each lets both runs share two cores.
+    # Some samples come in the order of a set. One thread each lets two runs share two cores.
     os.environ.update(PYTHONHASHSEED="0", OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     failed = False
-    for name in sys.argv[1:] or SUITES:
-        stock, ours = outcomes(SUITES[name])
-        counts = collections.Counter(line.split()[0] for line in stock if "STATUS" not in line)
-        print(f"{name}: {dict(counts)} without lowtide; {len(ours - stock)} differ with it")
-        for line in sorted(stock ^ ours, key=lambda line: line.split()[1:]):
-            print("  stock:  " if line in stock else "  lowtide:", line)
-        failed = failed or stock != ours or not counts
+    with ThreadPoolExecutor(2) as runner:
+        runs = {}
+        for name in sys.argv[1:] or SUITES:
+            arguments, flags = SUITES[name]
+            stock = runner.submit(outcomes, [sys.executable, *arguments])
+            for flag in flags:
+                runs[name, flag] = stock, runner.submit(outcomes, [*LOWTIDE, flag, *arguments])
+        for (name, flag), both in runs.items():
+            stock, ours = (run.result() for run in both)
+            counts = collections.Counter(line.split()[0] for line in stock if "STATUS" not in line)
+            print(f"{name}: {dict(counts)} without lowtide; {len(ours - stock)} differ with {flag}")
+            for line in sorted(stock ^ ours, key=lambda line: line.split()[1:]):
+                print("  stock:  " if line in stock else "  lowtide:", line)
+            failed = failed or stock != ours or not counts
     sys.exit(failed)
 
 

@@ -372,10 +372,10 @@ def free_then_malloc_under_strict_overcommit():
 # Whole programs
 
 
-def program(allocator, command):
+def program(allocator, command, flag="--numpy"):
     """Python's own, or a native one. It ends with 3 after catching an out-of-memory error."""
     if command[0].endswith(".py"):
-        launcher = ["-m", "lowtide", "run", "--numpy"] if allocator == "lowtide" else []
+        launcher = ["-m", "lowtide", "run", flag] if allocator == "lowtide" else []
         command = [sys.executable, *launcher, *command]
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
     endings = {0: "finished", 3: "error"}

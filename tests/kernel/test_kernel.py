@@ -251,6 +251,16 @@ def test_a_new_python_gets_its_error_before_its_code_is_evicted(guests, record, 
     on_each(guests, run)
 
 
+@pytest.mark.parametrize("size", [256 * 1024, 20 << 20])
+def test_mallocs_that_pile_up_in_a_container_get_an_error(guests, size):
+    command = [str(HERE / "pile.py"), str(size)]
+    group = Group(timeout=300)
+    for outcome in on_each(
+        guests, lambda one: one.run("program", group, command=command, flag="--malloc")
+    ):
+        assert outcome.ending == "error", outcome
+
+
 TORCH_GROUP = Group(limit=700, cold=True, timeout=3600)
 
 

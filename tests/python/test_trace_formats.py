@@ -142,7 +142,7 @@ BAD = {
     "it is not a lowtide trace, a PyTorch snapshot": b"\x7fELF\x02\x01\x01",
     "a zip archive": b"PK\x03\x04abcd",
     "ends inside the header": b"\x89LOWTIDE\x01",
-    "version 2, is newer": b"\x89LOWTIDE\x02\0\0\0",
+    "version 3, is newer": b"\x89LOWTIDE\x03\0\0\0",
     "no record has the tag 99": b"\x89LOWTIDE\x01\0\0\0\x63",
     "the pickle ends early": pickle.dumps(fragmented_snapshot())[:300],
     "the gzip stream ends early": gzip.compress(CSV.encode())[:-9],
