@@ -119,7 +119,8 @@ bool allocate(std::size_t size, std::size_t alignment, bool zeroed, void*& block
   PoolCore& pool = core();
   if (size > kMaxBlockSize || alignment > pool.max_alignment) return false;
   if (alignment != 0 && !std::has_single_bit(alignment)) return false;
-  if (!active() && (passed_on += size) < kActivatingTotal) return false;
+  if (!active()) passed_on += size;
+  if (!active()) return false;
 
   const Serving serving;
   if (!serving) return false;

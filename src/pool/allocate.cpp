@@ -73,13 +73,12 @@ bool is_resizable(PoolCore& pool, const PoolGuard& guard, ExtentId id, std::size
          (size < Placement::kLargeSize || pool.placement.tier_of(id) >= Tier::kLarge);
 }
 
-/// To the counters and to a trace, the old block is freed and then the new one is allocated.
+/// To a trace, the old block is freed and then the new one is allocated.
 void record_resize(PoolCore& pool, Address from, BlockSize old, Address to, std::size_t size)
     REQUIRES(pool.lock) {
   const Range before{from, old.rounded};
   const Range after{to, pool.placement.rounded(size)};
-  pool.ledger.remove_block(old);
-  pool.ledger.add_block({size, after.size});
+  pool.ledger.resize_block(old, {size, after.size});
   pool.ladder.on_freed(pool.ledger.stats().allocated.current);
   pool.reservations.on_freed(before);
   pool.reservations.on_allocated(after);
@@ -95,6 +94,26 @@ void record_resize(PoolCore& pool, Address from, BlockSize old, Address to, std:
     pool.pages->on_freed(freed, idle.overlap(freed.outer(pool.placement.geometry().page_size)));
   }
   pool.pages->mark(after, size);
+}
+
+/// Returns nothing if the block is to be copied instead.
+std::optional<Status> resize(PoolCore& pool, PoolGuard& guard, Address& block, BlockSize old,
+                             std::size_t size) REQUIRES(pool.lock) {
+  const ExtentId id = pool.placement.extents().find_block(block);
+  if (!is_resizable(pool, guard, id, size)) return std::nullopt;
+  Address resized = block;
+  if (pool.placement.rounded(size) <= old.rounded) {
+    pool.placement.resize(id, size);
+  } else {
+    const Request request;
+    const Order order{size - old.requested, pool.traits.alignment, request, block};
+    resized = place_or_grow(pool, guard, order);
+    if (resized == 0 && !worth_moving(old)) return std::nullopt;
+    if (resized == 0) resized = pool.ladder.climb(pool, guard, order);
+    if (resized == 0) return refuse(pool, guard, order.size);
+  }
+  record_resize(pool, std::exchange(block, resized), old, resized, size);
+  return Status{};
 }
 
 }  // namespace
@@ -141,20 +160,7 @@ Status PoolCore::reallocate(Address& block, std::size_t size) {
     PoolGuard guard(*this);
     old = placement.find(block);
     if (old.rounded == 0) return bad_pointer(block);
-    const ExtentId id = placement.extents().find_block(block);
-    if (is_resizable(*this, guard, id, size)) {
-      const Request request;
-      const Order order{excess(size, old.requested), traits.alignment, request, block};
-      const bool must_grow = placement.rounded(size) > old.rounded;
-      if (!must_grow) placement.resize(id, size);
-      Address resized = must_grow ? place_or_grow(*this, guard, order) : block;
-      if (resized == 0 && worth_moving(old)) resized = ladder.climb(*this, guard, order);
-      if (resized != 0) {
-        record_resize(*this, std::exchange(block, resized), old, resized, size);
-        return {};
-      }
-      if (worth_moving(old)) return refuse(*this, guard, order.size);
-    }
+    if (std::optional<Status> status = resize(*this, guard, block, old, size)) return *status;
   }
 
   Address copy = 0;

@@ -44,8 +44,15 @@ class Ledger {
     stats_.allocated.current -= size.rounded;
   }
 
-  // The same with `update_counters`, for a pool with no pending or held bytes. An allocation can
-  // only lower the cached bytes, and a free can only raise them.
+  /// Counts as a new block, but only the growth adds to the totals of bytes.
+  void resize_block(BlockSize from, BlockSize to) {
+    stats_.blocks.total += 1;
+    change(stats_.requested, to.requested - from.requested);
+    change(stats_.allocated, to.rounded - from.rounded);
+  }
+
+  // As `add_block` and `remove_block` with `update_counters`, for a pool with no pending or held
+  // bytes. An allocation can only lower the cached bytes, and a free can only raise them.
   void add_plain_block(BlockSize size, std::size_t cached) {
     add_block(size);
     const std::size_t taken = std::exchange(stats_.cached.current, cached) - cached;

@@ -44,6 +44,9 @@ Library library_with(void* function) {
 
 /// The table is a header of four words, a Bloom filter, the buckets, and the chains of hashes.
 Symbol* find_symbol(const Library& library, const char* name) {
+  if (library.hash_table == nullptr || library.symbols == nullptr || library.names == nullptr) {
+    return nullptr;
+  }
   std::uint32_t hash = 5381;
   for (const char* letter = name; *letter != 0; ++letter) {
     hash = 33 * hash + static_cast<unsigned char>(*letter);
@@ -95,7 +98,7 @@ void set_value(Symbol& symbol, ElfW(Addr) value) {
 void redirect(const char* name, void* to) {
   void* function = find_next<void>(name);
   const Library library = function != nullptr ? library_with(function) : Library{};
-  Symbol* symbol = library.hash_table != nullptr ? find_symbol(library, name) : nullptr;
+  Symbol* symbol = find_symbol(library, name);
   if (symbol == nullptr || at<void>(library.base + symbol->st_value) != function) return;
   set_value(*symbol, reinterpret_cast<ElfW(Addr)>(to) - library.base);
 }
@@ -109,8 +112,9 @@ void redirect_libc_symbols() {
   const Library libc = library_with(find_next<void>("gnu_get_libc_version"));
   const Library own = library_with(reinterpret_cast<void*>(&redirect_libc_symbols));
   for (const char* name : {"free", "realloc", "malloc_usable_size", "malloc_trim"}) {
-    if (own.hash_table == nullptr || library_with(find_next<void>(name)).base != libc.base) return;
-    redirect(name, at<void>(own.base + find_symbol(own, name)->st_value));
+    const Symbol* ours = find_symbol(own, name);
+    if (ours == nullptr || library_with(find_next<void>(name)).base != libc.base) return;
+    redirect(name, at<void>(own.base + ours->st_value));
   }
 }
 

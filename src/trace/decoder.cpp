@@ -92,6 +92,9 @@ bool Decoder::read(Tag tag) {
       origin_ = {input_.number(UINT32_MAX, "a stream"), input_.number(UINT32_MAX, "a pool"),
                  input_.number(sites_, "a site's number")};
       return false;
+    case Tag::kOutsidePool:
+      read_outside_pool();
+      return false;
     default:
       read_definition(tag);
       return false;
@@ -121,12 +124,6 @@ void Decoder::read_definition(Tag tag) {
     if (frames_ == 0) input_.refuse("a site comes before any frame");
     for (std::uint32_t& frame : site) frame = input_.number(frames_ - 1, "a frame's number");
     if (notes_ != nullptr) notes_->sites.push_back(std::move(site));
-  } else if (tag == Tag::kOutsidePool) {
-    const auto next = [&] { return input_.number(kMaxBytes, "the memory outside the pool"); };
-    const OutsidePool outside{next(), next()};
-    if (notes_ != nullptr && outside.total() >= notes_->outside_pool.value_or(outside).total()) {
-      notes_->outside_pool = outside;
-    }
   } else if (tag == Tag::kEnd) {
     ended_ = true;
     if (notes_ != nullptr) notes_->complete = true;
@@ -174,6 +171,14 @@ void Decoder::read_bounds() {
   const auto next = [&] { return input_.number(kMaxBytes, "a bound"); };
   const Bounds bounds{next(), next(), next(), next(), from_optional(next())};
   begin(Kind::kBounds).bounds = bounds;
+}
+
+void Decoder::read_outside_pool() {
+  const auto next = [&] { return input_.number(kMaxBytes, "the memory outside the pool"); };
+  const OutsidePool outside{next(), next()};
+  if (notes_ != nullptr && outside.total() >= notes_->outside_pool.value_or(outside).total()) {
+    notes_->outside_pool = outside;
+  }
 }
 
 void Decoder::read_stage(Kind kind) {

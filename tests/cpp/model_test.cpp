@@ -187,7 +187,7 @@ class Program {
       const std::size_t stamped = size < old.size ? round_down(kept - 1, block.stride) + 1 : kept;
       EXPECT_TRUE(has_stamp(block.range.first(stamped), block.stamp, block.stride));
       stamp(block.range, block.stamp, block.stride);
-      shadow_.count_as_freed(shadow_.blocks().at(old.begin));
+      shadow_.count_resize();
       shadow_.remove(old.begin);
       shadow_.add(block);
     } catch (const OutOfMemory&) {

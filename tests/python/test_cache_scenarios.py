@@ -83,7 +83,7 @@ def test_a_million_tiny_tensors_cost_the_same_each():
     lowtide.install()
     memory, calls = zip(*costs_by_quarter(), strict=True)
     assert lowtide.max_memory_allocated() == 64 * 10**6
-    assert memory[-1] < memory[1] + 4 * MiB  # The first quarter fills gaps in Python's heap.
+    assert memory[-1] < max(memory[:-1]) + 4 * MiB  # Early ones fill gaps in Python's heap.
     assert max(calls) < 250_000 / 1000
     assert sum(memory) < sum(size for size, _ in stock) + 64 * 10**6
 

@@ -67,7 +67,7 @@ def test_the_python_examples_run_in_order(page, tmp_path):
 def test_the_commands_run(page, tmp_path):
     """A `make` target need only exist, and tests/install covers `pip` and `cmake`."""
     (tmp_path / "package").mkdir()
-    for name in ("train.py", "analyse.py", "job.sh", "package/train.py"):
+    for name in ("train.py", "analyse.py", "serve.py", "job.sh", "package/train.py"):
         (tmp_path / name).write_text("# The user's own program.\n")
     variables = {"PATH": f"{LOWTIDE.parent}{os.pathsep}{os.environ['PATH']}"}
     for line in "".join(blocks(page, "sh")).splitlines():

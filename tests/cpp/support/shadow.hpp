@@ -37,12 +37,8 @@ class Shadow {
   }
 
   void remove(Address address) { blocks_.erase(address); }
-  /// A change of size counts as a free and then an allocation.
-  void count_as_freed(const Block& block) {
-    expected_.blocks.current -= 1;
-    expected_.requested.current -= block.range.size;
-    expected_.allocated.current -= rounded(block).size;
-  }
+  /// A block of another size counts as a new one.
+  void count_resize() { expected_.blocks.current -= 1; }
   void count_failure() { ++expected_.failures; }
 
   void reset_peaks() {
@@ -91,7 +87,7 @@ class Shadow {
     for (const auto& [name, counter] : kCounters) {
       Counter& expected = expected_.*counter;
       expected.peak = std::max(expected.peak, (stats.*counter).peak);
-      if (counter == &Stats::blocks || counter == &Stats::requested) continue;
+      if (counter == &Stats::blocks) continue;
       expected.total = (stats.*counter).total;
       expected.current = (stats.*counter).current;  // `update` works it out again.
     }

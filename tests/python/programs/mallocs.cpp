@@ -31,6 +31,7 @@ extern "C" char* early_block;
 extern "C" char* block_for_fork_handlers;
 extern "C" pthread_mutex_t library_mutex;
 
+// NOLINTBEGIN(bugprone-suspicious-realloc-usage): a failure ends the program.
 namespace {
 
 using std::size_t;
@@ -169,7 +170,8 @@ void refusals() {
   check(std::realloc(block, 70 * kMiB) == nullptr && holds(block, 40 * kMiB, 1));
   check(operator new[](30 * kMiB, std::nothrow) == nullptr);
   try {
-    check(operator new(30 * kMiB) == nullptr);
+    operator delete(operator new(30 * kMiB));
+    check(false);
   } catch (const std::bad_alloc&) {
     static void* spare = std::realloc(block, 60 * kMiB);
     check(holds(spare, 40 * kMiB, 1));
@@ -205,6 +207,7 @@ void churn(unsigned seed, int steps) {
 /// They allocate while they fork, hold the loader's locks, and are cancelled.
 void threads() {
   std::vector<std::jthread> all;
+  all.reserve(4);
   for (unsigned seed = 0; seed < 2; ++seed) all.emplace_back(churn, seed, 4000);
   all.emplace_back([] {
     for (unsigned seed = 0; seed < 20; ++seed) in_child([&] { churn(seed, 40); });
@@ -264,7 +267,7 @@ void forks_against_locks() {
   const std::jthread reader = repeat([file] {
     char* line = nullptr;
     size_t size = 0;
-    std::rewind(file);
+    check(std::fseek(file, 0, SEEK_SET) == 0);
     check(getline(&line, &size, file) == 300 * kKiB);
     std::free(line);
   });
@@ -390,6 +393,7 @@ void grows_with_a_child() {
 }
 
 }  // namespace
+// NOLINTEND(bugprone-suspicious-realloc-usage)
 
 int main(int /*count*/, char** words) {
   const std::map<std::string_view, void (*)()> cases = {
