@@ -9,11 +9,11 @@ PUBLIC = "lowtide"
 # A layer may include itself and those before it. PUBLIC is in include/, and the rest in src/.
 LAYERS = (
     PUBLIC,
-    *("base", "place", "backend", "job", "store", "pool", "runtime", "trace", "capi"),
-    *("malloc", "preload"),
+    *("base", "place", "backend", "job", "store", "pool", "runtime", "batch", "trace"),
+    *("capi", "malloc", "preload"),
 )
 ADAPTERS = PurePosixPath("python/lowtide/adapters")
-C_INTERFACE = (PurePosixPath("lowtide/lowtide.h"), PurePosixPath("lowtide/cuda.h"))
+C_INTERFACE = [PurePosixPath(PUBLIC, name) for name in ("lowtide.h", "cuda.h", "batches.h")]
 
 SUFFIXES = {".c", ".h", ".cpp", ".hpp", ".mm"}
 INCLUDE = re.compile(r'\s*#\s*(?:include|import)\s*([<"])([^>"]+)')
@@ -40,7 +40,11 @@ def problem(source: PurePosixPath, header: PurePosixPath, *, quoted: bool) -> st
     internal = header.parts[0] in LAYERS or ".." in header.parts
     if source.is_relative_to(ADAPTERS):
         allowed = not internal or header in C_INTERFACE
-        return None if allowed else "an adapter may include only lowtide/lowtide.h and cuda.h"
+        return (
+            None
+            if allowed
+            else "an adapter may include only lowtide/lowtide.h, cuda.h and batches.h"
+        )
     if internal or quoted:
         return library_problem(PurePosixPath(*source.parts[1:]), header)
     return None

@@ -20,7 +20,7 @@ enum class Rank : std::uint8_t {
   kPool,           ///< One pool.
   kJob,            ///< The boards that the process is on.
   kRecording,      ///< A recording's file.
-  kDriver,         ///< A back end's or a stream's own state.
+  kDriver,         ///< A back end's or a stream's own state, or the batches that are held.
   kLeaf,           ///< Anything under which no other lock is taken.
 };
 

@@ -21,6 +21,8 @@ constexpr Duration kLongestSleep = 2 * kCollectInterval;
 /// exiting thread holds.
 constexpr Duration kExitTimeout = std::chrono::milliseconds(500);
 
+constinit std::atomic<Duration (*)()> first_visit = nullptr;
+
 class Thread final : public Scheduler {
  public:
   void start() noexcept override;
@@ -75,6 +77,9 @@ void Thread::run() {
     job::start_waiting_listeners();
     interval = kLongestSleep;
     visiting_ = true;
+    if (const auto visit = first_visit.load(); visit != nullptr && !exiting_) {
+      interval = std::min(interval, visit());
+    }
     registry::visit_each([&](PoolCore& pool) {
       if (!exiting_) interval = std::min(interval, maintain(pool));
       // A callback has forked, and this is the child: it has no program to go back to.
@@ -113,6 +118,11 @@ void Thread::reset_in_child() {
 Scheduler& scheduler() { return the_thread(); }
 
 void wake() { the_thread().wake(); }
+
+void visit_first(Duration (*visit)()) {
+  first_visit = visit;
+  the_thread().start();
+}
 
 void stop_at_exit() { the_thread().stop_at_exit(); }
 

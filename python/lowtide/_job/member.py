@@ -11,7 +11,7 @@ from lowtide._base.switch import is_disabled
 from lowtide._control import budget
 from lowtide._control.pools import ready_cuda_pools, ready_host_pool
 from lowtide._job import tracing
-from lowtide._job.summary import print_summary, report_observed_devices
+from lowtide._job.summary import print_advice, print_summary, report_observed_devices
 from lowtide.adapters import (
     AdapterError,
     install_cupy,
@@ -41,6 +41,8 @@ def begin_as_main() -> None:
 def join_as_child(framework: str) -> None:
     """Runs in a child that has just imported `framework`."""
     _turn_on(framework)
+    if framework == "torch":
+        _at_own_exit(print_advice)
 
 
 def join_as_main(framework: str) -> None:

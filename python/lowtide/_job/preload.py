@@ -17,13 +17,6 @@ def is_available() -> bool:
     return os.path.exists(_LIBRARY)
 
 
-def is_requested() -> bool:
-    value = os.environ.get(VARIABLE, "")
-    if value not in ("", "0", "1"):
-        raise ValueError(f"{VARIABLE} cannot be {value!r}. Use 1 to turn it on, or 0 for off.")
-    return value == "1"
-
-
 def is_exported() -> bool:
     return os.path.basename(_LIBRARY) in os.environ.get("LD_PRELOAD", "")
 

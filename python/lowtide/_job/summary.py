@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 
 from lowtide import _core, accelerators
@@ -39,7 +40,7 @@ def report_observed_devices() -> None:
 def print_summary() -> None:
     try:
         job = _core.account()
-        lines = _lines(job)
+        lines = _lines(job) + _advice()
         lines += tracing.next_steps(max(job.processes, key=highest).pid)
         text = "".join(f"lowtide: {line}\n" for line in lines)
         # The job may have replaced sys.stderr.
@@ -48,6 +49,21 @@ def print_summary() -> None:
             sys.__stderr__.flush()
     except (OSError, RuntimeError, ValueError):
         pass  # The job closed its stderr or used up its descriptors. Its exit status must stand.
+
+
+def print_advice() -> None:
+    """For a process whose summary another one prints."""
+    for line in _advice():
+        print(f"lowtide: {line}", file=sys.stderr)
+
+
+def _advice() -> list[str]:
+    # Importing anything after a KeyboardInterrupt can make Python forget to die of its signal.
+    if not isinstance(getattr(sys, "last_value", None), Exception) or sys.platform != "linux":
+        return []
+    from lowtide.adapters.batches.notice import advice
+
+    return advice()
 
 
 def _lines(job: _core.Account) -> list[str]:
@@ -67,10 +83,11 @@ def _lines(job: _core.Account) -> list[str]:
 def _unmanaged(job: _core.Account) -> list[str]:
     """A line about `malloc`, if it had more than Python and PyTorch themselves explain."""
     managed = sum(bool(process.pools) for process in job.processes)
-    if any(name in sys.modules for name in _MALLOC_FRAMEWORKS):
-        managed = 0
     # Importing PyTorch and transformers takes more in small blocks than their code does.
-    imports = managed * job.peak.code * 3 // 2
+    imports = max(managed, 1) * job.peak.code * 3 // 2
+    limited_nothing = managed == 0 and os.environ.get("LOWTIDE_LIMIT")
+    if limited_nothing or any(name in sys.modules for name in _MALLOC_FRAMEWORKS):
+        imports = 0
     if job.peak.other < _NOTABLE_OTHER + imports or preload.is_exported():
         return []
     cure = "--malloc puts its large blocks in the pool"

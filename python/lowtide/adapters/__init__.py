@@ -1,18 +1,26 @@
 """Adapters make lowtide a framework's allocator. Each is loaded only after its framework."""
 
 from lowtide._base.errors import AdapterError as AdapterError
-from lowtide._base.switch import is_disabled
+from lowtide._base.switch import SHARED_BATCHES, is_disabled, is_on
 from lowtide._bootstrap._lowtide_imports import after_import
 from lowtide._control import budget
 from lowtide._control.pools import ready_cuda_pools, ready_host_pool
 from lowtide.accelerators import mps
 
 
-def install(*, numpy: bool = False, cuda: bool = False, **host_settings: object) -> None:
+def install(
+    *,
+    numpy: bool = False,
+    cuda: bool = False,
+    shared_batches: bool = False,
+    **host_settings: object,
+) -> None:
     """Makes lowtide the allocator of PyTorch's CPU tensors and, on request, of NumPy's arrays.
 
     With `cuda`, it also takes PyTorch's CUDA and pinned tensors, and CuPy's arrays. That starts no
     device, and must come before PyTorch starts one.
+
+    With `shared_batches`, a DataLoader's workers pass their batches through pooled shared memory.
 
     A `budget` bounds this process and all that it starts, and has those managed too.
 
@@ -30,6 +38,8 @@ def install(*, numpy: bool = False, cuda: bool = False, **host_settings: object)
     if numpy:
         after_import("numpy", install_numpy)
     after_import("torch", install_pytorch)
+    if shared_batches:
+        after_import("torch", install_batches)
     if cuda:
         after_import("torch", install_pytorch_cuda)
         after_import("cupy", install_cupy)
@@ -42,6 +52,14 @@ def install_pytorch() -> None:
     pytorch.install()
     pytorch_sharing.install()
     mps.export_watermarks()
+    if is_on(SHARED_BATCHES):
+        install_batches()
+
+
+def install_batches() -> None:
+    from lowtide.adapters import batches
+
+    batches.install()
 
 
 def install_numpy() -> None:

@@ -40,7 +40,7 @@ class Recipe:
         image that has no compiler.
         """
         digest = hashlib.sha256(repr((_core.version, self.framework, _FLAGS, self.flags)).encode())
-        interface = [_PREFIX / "include" / "lowtide" / name for name in ("lowtide.h", "cuda.h")]
+        interface = sorted((_PREFIX / "include" / "lowtide").glob("*.h"))
         for file in (self.source, *self.headers, self.library, *interface):
             try:
                 digest.update(file.read_bytes())

@@ -15,6 +15,9 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
         description="Compile the adapter for the installed PyTorch, and print where it is kept.",
     )
     parser.add_argument("--cuda", action="store_true", help="compile the CUDA adapter too")
+    parser.add_argument(
+        "--shared-batches", action="store_true", help="compile the adapter for batches too"
+    )
     parser.set_defaults(execute=_execute)
 
 
@@ -30,4 +33,8 @@ def _execute(options: argparse.Namespace) -> int:
         from lowtide.adapters import pytorch_cuda
 
         print(pytorch_cuda.prepare())
+    if options.shared_batches:
+        from lowtide.adapters.batches import native
+
+        print(native.prepare())
     return 0

@@ -7,7 +7,7 @@ import os
 import sys
 
 from lowtide import _core
-from lowtide._base.switch import is_disabled
+from lowtide._base.switch import SHARED_BATCHES, is_disabled, is_on
 from lowtide._control import budget
 from lowtide._job import launch, preload, tracing
 
@@ -32,6 +32,11 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
         action="store_true",
         help=f"put every library's large allocations in the pool too (also {preload.VARIABLE}=1)",
     )
+    parser.add_argument(
+        "--shared-batches",
+        action="store_true",
+        help=f"pass DataLoader batches through pooled shared memory (also {SHARED_BATCHES}=1)",
+    )
     parser.add_argument("--trace", metavar="FILE", help="record a trace of each process")
     parser.add_argument(
         "--call-sites", action="store_true", help="add each block's Python stack to the trace"
@@ -54,7 +59,7 @@ def _execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> in
         _export_settings(options)
         if not is_disabled():
             tracing.request(options.trace, options.call_sites)
-            if options.malloc or preload.is_requested():
+            if options.malloc or is_on(preload.VARIABLE):
                 preload.export()
                 preload.warn_if_out_of_reach(program[1] if program[0] == "--" else sys.executable)
     except ValueError as error:
@@ -77,6 +82,8 @@ def _export_settings(options: argparse.Namespace) -> None:
         return
     if options.numpy:
         os.environ["_LOWTIDE_NUMPY"] = "1"
+    if options.shared_batches or is_on(SHARED_BATCHES):
+        os.environ[SHARED_BATCHES] = "1"
     if options.cuda:
         os.environ["_LOWTIDE_CUDA"] = "1"
     given = [each for each in _core.setting_table() if getattr(options, each.name) is not None]
