@@ -180,6 +180,16 @@ def test_callbacks_and_the_collector_run_before_a_failure():
         lowtide.configure("cuda:0", limit="plenty")
 
 
+def test_shared_batches_can_be_pinned():
+    lowtide.install(cuda=True, shared_batches=True)
+    rows = torch.arange(4000).view(40, 100)
+    options = {"num_workers": 2, "pin_memory": True, "persistent_workers": True}
+    batches = list(loader := torch.utils.data.DataLoader(rows, 4, **options))
+    assert lowtide.memory_allocated("pinned") >= rows.nbytes
+    assert torch.equal(torch.cat(batches), rows)
+    assert lowtide.account().job.shared >= 2 * MiB * loader.num_workers
+
+
 def test_hooks_release_a_managed_device():
     lowtide.install(cuda=True)
     kept = torch.ones(9).pin_memory()

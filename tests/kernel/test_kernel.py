@@ -265,6 +265,18 @@ TORCH_GROUP = Group(limit=700, cold=True, timeout=3600)
 
 
 @pytest.mark.long
+def test_batches_larger_than_dev_shm_load_and_one_too_large_is_an_error(guests):
+    def run(guest):
+        allocator = "lowtide" if guest is guests[0] else "stock"
+        options = {"command": [str(HERE / "loader.py")], "flag": "--shared-batches"}
+        return guest.run("program", Group(limit=1024, timeout=3600), allocator, **options)
+
+    ours, stock = on_each(guests, run)
+    assert (ours.ending, ours.figures["printed"]) == ("error", "loaded\n"), ours
+    assert (stock.ending, stock.figures["printed"]) == ("crashed", ""), stock
+
+
+@pytest.mark.long
 def test_pytorch_jobs(guests, record):
     def run(guest):
         group = replace(TORCH_GROUP, huge_pages=HUGE_PAGES[guests.index(guest)])
