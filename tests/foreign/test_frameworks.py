@@ -2,7 +2,7 @@
 
 import pytest
 
-from test_unseen_memory import check_framework
+from frameworks import check_framework
 
 
 @pytest.mark.parametrize("name", ["jax_mlp", "sklearn_kernels"])
