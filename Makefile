@@ -99,7 +99,7 @@ test-foreign: install $(STAMPS)/requirements-test $(STAMPS)/requirements-long
 	PYTHONPATH=tests/python $(BIN)/python -m pytest tests/foreign
 	$(BIN)/python tests/foreign/compare.py
 	rm -rf build/$@
-	$(BIN)/lowtide run --malloc -- sh -c '$(configure) && cmake --build build/$@'
+	$(BIN)/lowtide run --quiet --malloc -- sh -c '$(configure) && cmake --build build/$@'
 
 # PyTorch's CUDA build, on a stand-in for the driver.
 ON_STANDIN := $(BIN)/python tests/cuda/standin.py $(BIN)/python
