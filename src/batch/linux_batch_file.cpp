@@ -85,7 +85,9 @@ Slot& BatchFile::slot(std::uint32_t index) {
 
 bool BatchFile::add_self(Users& users) const {
   users.members |= member_bit_;
-  return member_bit_ != 0 || ++users.others != 0;
+  if (member_bit_ != 0) return true;
+  ++users.others;
+  return users.others != 0;
 }
 
 template <typename Remove>

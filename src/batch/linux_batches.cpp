@@ -226,8 +226,14 @@ Ticket send(Hold& hold) {
   if (hold.stamp.inherited()) return send_inherited(hold);
   const LockGuard guard(holds_lock);
   hold.forwarded = hold.mapping != nullptr;
-  const std::optional<Users> users = hold.file->slot(hold.slot).update(
-      [&](Users& now) { return hold.forwarded ? ++now.forwarded != 0 : ++now.sent != 0; });
+  const std::optional<Users> users = hold.file->slot(hold.slot).update([&](Users& now) {
+    if (hold.forwarded) {
+      ++now.forwarded;
+      return now.forwarded != 0;
+    }
+    ++now.sent;
+    return now.sent != 0;
+  });
   if (!users) throw InvalidArgument("lowtide: too many messages with one batch are waiting");
   Ticket ticket = ticket_for(hold);
   ticket.generation = users->generation;
