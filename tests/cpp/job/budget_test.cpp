@@ -35,7 +35,7 @@ TEST_F(Job, WhatIsGrantedCountsOnceBeforeItIsWrittenAndOnceAfter) {
 
 TEST_F(Job, ProcessesThatTakeTurnsHandOverTheirCache) {
   SKIP_UNLESS_PEERS_WORK();
-  allow(200 * kMiB);
+  allow(300 * kMiB);  // For one block, and for AddressSanitizer's shadow of it in every peer.
   std::list<Peer> peers;
   for (int count = 0; count < 4; ++count) {
     peers.emplace_back([&](const Peer::Pause& pause) {
@@ -81,6 +81,9 @@ TEST_F(Job, GrowthDoesNotHideThatSharedMemoryHasBeenLeftToAChild) {
 }
 
 TEST_F(Job, AProcessWithNoDescriptorLeftStillAllocates) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "UBSan, which that build has too, opens a pipe for each type that it meets";
+#endif
   allow(200 * kMiB);
   EXPECT_TRUE(in_child([&] {
     const rlimit none{0, 0};
