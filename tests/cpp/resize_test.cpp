@@ -42,6 +42,9 @@ TEST(Resize, AGrowingBlockIsNeverCountedTwice) {
 }
 
 TEST(Resize, ABlockWithNoRoomAfterItMovesItsPages) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "the shadow of the two ends that are copied faults more than they do";
+#endif
   if (!native_facts().can_move) GTEST_SKIP() << "this kernel cannot move pages";
   TestPool pool(native_facts(), {{"limit", "76MiB"}, {"huge_pages", "never"}});
   HemmedIn hemmed(pool);

@@ -72,6 +72,9 @@ TEST_F(Reserving, AnUnboundBlockDrawsOnTheOthersOnlyIfTheEndedRequestHasFreedIts
 }
 
 TEST_F(Job, AZeroedBlockThatWasReservedForCountsBeforeItIsWritten) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "the shadow of the block would fill the budget";
+#endif
   allow(200 * kMiB);
   Reservation first(pool, 150 * kMiB);
   ASSERT_TRUE(first.wait(kSurely));
