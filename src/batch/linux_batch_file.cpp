@@ -1,7 +1,6 @@
 #include "batch/linux_batch_file.hpp"
 
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -26,9 +25,8 @@ BatchFile::BatchFile(MemoryFile file)
     : file_(std::move(file)), header_(file_, {0, sizeof(Header)}) {}
 
 std::unique_ptr<BatchFile> BatchFile::create() {
-  rlimit most{};  // Passing it would raise SIGXFSZ, which ends a process.
-  errno = EFBIG;
-  if (::getrlimit(RLIMIT_FSIZE, &most) == 0 && most.rlim_cur < kBlockSpace.end()) {
+  if (!file_may_grow_to(kBlockSpace.end())) {
+    errno = EFBIG;
     throw_system_error("ulimit -f allows no file for batches");
   }
   MemoryFile made = MemoryFile::create(kBatchesName);

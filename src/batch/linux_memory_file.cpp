@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -30,12 +29,9 @@ void throw_system_error(const std::string& what) {
 
 std::size_t base_page() { return static_cast<std::size_t>(getpagesize()); }
 
-MemoryFile::MemoryFile(int descriptor) : descriptor_(descriptor) {
-  if (descriptor_ >= 0 && descriptor_ <= STDERR_FILENO) {  // The program may yet write to those.
-    ::close(std::exchange(descriptor_, ::fcntl(descriptor_, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)));
-  }
+MemoryFile::MemoryFile(int descriptor) : descriptor_(clear_of_standard_streams(descriptor)) {
   if (descriptor_ < 0) throw_system_error("cannot open a file in memory");
-  identity_ = identity_now();
+  identity_ = file_id_of(descriptor_);
 }
 
 MemoryFile::~MemoryFile() {
@@ -56,13 +52,9 @@ std::optional<MemoryFile> MemoryFile::open(int pid, int descriptor, const char* 
   return MemoryFile(::open(path.c_str(), O_RDWR | O_CLOEXEC));
 }
 
-MemoryFile::Identity MemoryFile::identity_now() const {
-  struct stat status{};
-  ::fstat(descriptor_, &status);
-  return {status.st_dev, status.st_ino};
+bool MemoryFile::is_open() const {
+  return descriptor_ >= 0 && file_id_of(descriptor_) == identity_;
 }
-
-bool MemoryFile::is_open() const { return descriptor_ >= 0 && identity_now() == identity_; }
 
 bool MemoryFile::lock(Range bytes) const {
   struct flock range = lock_on(bytes, F_WRLCK);

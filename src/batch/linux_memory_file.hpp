@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/bytes.hpp"
+#include "base/descriptor.hpp"
 
 namespace lowtide::batch {
 
@@ -27,8 +28,7 @@ class MemoryFile {
   ~MemoryFile();
 
   [[nodiscard]] int descriptor() const { return descriptor_; }
-  /// A program may close descriptors that are not its own, and the number then goes to another
-  /// file.
+  /// False once the program has closed it.
   [[nodiscard]] bool is_open() const;
 
   /// Fails if another description has a lock on any of them.
@@ -41,13 +41,10 @@ class MemoryFile {
   void discard(Range bytes) const;
 
  private:
-  using Identity = std::pair<std::uint64_t, std::uint64_t>;
-
   explicit MemoryFile(int descriptor);
-  [[nodiscard]] Identity identity_now() const;
 
   int descriptor_;
-  Identity identity_;
+  FileId identity_;
 };
 
 /// Unmaps its range.

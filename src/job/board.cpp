@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -118,10 +117,8 @@ std::string Board::open_and_join() {
   joined_ = false;
   file_ = ::open(path_.c_str(), kOpenFlags | O_CREAT, 0600);
   if (file_ < 0) return error_text(errno);
-  if (file_ <= STDERR_FILENO) {  // A process may yet write to a standard stream that it has closed.
-    ::close(std::exchange(file_, ::fcntl(file_, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)));
-    if (file_ < 0) return error_text(EMFILE);
-  }
+  file_ = clear_of_standard_streams(file_);
+  if (file_ < 0) return error_text(EMFILE);
 
   if (std::string problem = map_file(); !problem.empty()) {
     const bool empty = ::lseek(file_, 0, SEEK_END) == 0;
@@ -142,9 +139,7 @@ std::string Board::map_file() {
   constexpr std::size_t kLeast = offsetof(Table, rows) + sizeof(Row);
   const auto size = static_cast<std::size_t>(status.st_size);
   if (size != 0 && size != kLeast && size != sizeof(Table)) return kForeign;
-  rlimit most{};  // Growing a file past it would raise SIGXFSZ, which ends a process.
-  if (size != sizeof(Table) && ::getrlimit(RLIMIT_FSIZE, &most) == 0 &&
-      most.rlim_cur < sizeof(Table)) {
+  if (size != sizeof(Table) && !file_may_grow_to(sizeof(Table))) {
     return "ulimit -f allows no file of its size";
   }
   if (const int error = preallocate(file_, 0, kLeast); error != 0) return error_text(error);

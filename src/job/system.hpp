@@ -14,6 +14,7 @@
 
 #include "base/bytes.hpp"
 #include "base/clock.hpp"
+#include "base/descriptor.hpp"
 #include "lowtide/job.hpp"
 
 namespace lowtide::job {
@@ -66,8 +67,6 @@ std::string read_command(int pid);
 bool started_with(int pid, std::string_view variable);
 
 // Their memory
-
-using FileId = std::pair<std::uint64_t, std::uint64_t>;
 
 /// What only a walk of a process's page tables shows. That takes milliseconds.
 struct Footprint {

@@ -1,14 +1,13 @@
 #pragma once
 
 #include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <string>
 #include <system_error>
-#include <utility>
 
+#include "base/descriptor.hpp"
 #include "lowtide/trace.hpp"
 
 namespace lowtide::trace {
@@ -20,12 +19,10 @@ namespace lowtide::trace {
 class File {
  public:
   File(const std::string& path, int flags)
-      : descriptor_(::open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666)) {
-    if (descriptor_ >= 0 && descriptor_ <= STDERR_FILENO) {  // The program may yet write to those.
-      ::close(std::exchange(descriptor_, ::fcntl(descriptor_, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)));
-    }
+      : descriptor_(
+            clear_of_standard_streams(::open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666))) {
     if (descriptor_ < 0) throw_errno();
-    ::fstat(descriptor_, &identity_);
+    identity_ = file_id_of(descriptor_);
   }
   ~File() {
     if (is_open()) ::close(descriptor_);
@@ -36,13 +33,8 @@ class File {
 
   [[nodiscard]] int descriptor() const { return descriptor_; }
 
-  /// A program may close descriptors that are not its own, and the number then goes to another
-  /// file.
-  [[nodiscard]] bool is_open() const {
-    struct stat now{};
-    return ::fstat(descriptor_, &now) == 0 && now.st_dev == identity_.st_dev &&
-           now.st_ino == identity_.st_ino;
-  }
+  /// False once the program has closed it.
+  [[nodiscard]] bool is_open() const { return file_id_of(descriptor_) == identity_; }
 
   /// Returns how much of `buffer` it filled, which is all of it short of the file's end.
   [[nodiscard]] std::size_t read(std::size_t offset, std::span<char> buffer) const {
@@ -59,7 +51,7 @@ class File {
 
  private:
   int descriptor_;
-  struct stat identity_{};
+  FileId identity_;
 };
 
 }  // namespace lowtide::trace

@@ -2,7 +2,6 @@
 
 #include <sys/file.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 
 #include <algorithm>
 #include <atomic>
@@ -33,14 +32,6 @@ std::string vacated(const std::string& path) {
   return target;
 }
 
-/// Writing past the limit would raise SIGXFSZ, which ends a process.
-void check_size_limit(std::size_t size) {
-  rlimit limit{};
-  if (::getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
-    throw TraceError(std::generic_category().message(EFBIG));
-  }
-}
-
 }  // namespace
 
 // Processes that start together find the same empty file. The first to trim it would kill the rest.
@@ -69,7 +60,7 @@ void FileSink::advance() {
   static const std::array<char, kLeastStep> zeros{};
   const std::size_t end = ready_ + std::clamp(ready_, kLeastStep, kMostStep);
   if (!file_.is_open()) throw TraceError("the program has closed its descriptor");
-  check_size_limit(end);
+  if (!file_may_grow_to(end)) throw TraceError(std::generic_category().message(EFBIG));
   for (std::size_t at = ready_; at < end;) {
     const ssize_t count = ::pwrite(file_.descriptor(), zeros.data(),
                                    std::min(zeros.size(), end - at), static_cast<off_t>(at));

@@ -1,19 +1,15 @@
 """Passes a DataLoader's batches through pooled shared memory."""
 
+import functools
 import sys
 
 from lowtide._base.errors import AdapterError
 from lowtide.adapters.batches.notice import keep_own_way
 
-_tried = False
 
-
+@functools.cache
 def install() -> None:
     """Where it cannot, the loader works as before, and one line says so."""
-    global _tried
-    if _tried:
-        return
-    _tried = True
     if sys.platform != "linux":
         keep_own_way("shared batches need Linux")
         return
