@@ -16,13 +16,14 @@ struct Setting {
   std::string value;
 };
 
+/// An entry named "set_by" is no setting. It names the call that gives the others, for errors.
 using Settings = std::vector<Setting>;
 
 /// A setting in force in a pool.
 struct SettingState {
   std::string name;
   std::string value;
-  std::string source;  ///< "default", "argument", or the name of an environment variable.
+  std::string source;  ///< "default", "argument", or the name of a variable or a flag.
 };
 
 /// One row of the table that arguments, flags and environment variables all come from.

@@ -92,6 +92,7 @@ void install(const nb::capsule& array_api) {
 
 void bind_numpy(nb::module_& module) {
   module.def("install_numpy", &install, nb::arg("array_api"));
+  module.def("last_error", &lowtide_last_error);
 }
 
 }  // namespace lowtide::python

@@ -22,6 +22,7 @@ constexpr std::string_view kLimit = "limit";
 constexpr std::string_view kBudget = "budget";
 constexpr std::string_view kLow = "low_watermark";
 constexpr std::string_view kHigh = "high_watermark";
+constexpr std::string_view kSetBy = "set_by";
 
 /// A derived watermark keeps the proportion of the default ones.
 constexpr double kLowToHigh = 0.85;
@@ -124,13 +125,30 @@ const Row& find_row(std::string_view name) {
       concat("there is no setting '", name, "'", guess, "; the settings are ", known));
 }
 
+/// A flag or a call that reaches other processes through LOWTIDE_X leaves "ITS NAME=VALUE" in
+/// _LOWTIDE_X_SET_BY. That no longer holds once someone has changed the variable.
+std::string setter_of_variable(std::string_view variable, std::string_view value) {
+  const char* found = std::getenv(concat('_', variable, "_SET_BY").c_str());
+  const std::string_view note = found == nullptr ? "" : found;
+  const std::size_t equals = note.find('=');
+  const bool holds = equals != std::string_view::npos && note.substr(equals + 1) == value;
+  return std::string(holds ? note.substr(0, equals) : variable);
+}
+
 /// Settings that are given together, in one call or in the environment.
 class Change {
  public:
   explicit Change(Config config) : config_(std::move(config)) {}
 
-  void set_argument(const Row& row, std::string_view text) { set(row, text, false); }
-  void set_variable(const Row& row, std::string_view text) { set(row, text, true); }
+  void set_argument(const Row& row, std::string_view text, std::string_view caller) {
+    if (!set(row, text, false)) return;
+    config_.sources[row.info.name] = "argument";
+    config_.callers[row.info.name] = caller;
+  }
+  void set_variable(const Row& row, std::string_view text) {
+    if (!set(row, text, true)) return;
+    config_.sources[row.info.name] = setter_of_variable(row.info.variable, text);
+  }
 
   /// Every device that a value has named.
   [[nodiscard]] const std::set<std::string>& devices() const { return devices_; }
@@ -156,7 +174,8 @@ class Change {
   }
 
  private:
-  void set(const Row& row, std::string_view text, bool variable) {
+  /// Returns whether the text has a value for this device.
+  bool set(const Row& row, std::string_view text, bool variable) {
     const std::string_view label = variable ? row.info.variable : row.info.name;
     // One size cannot suit both the host and every GPU that inherits the variable.
     const bool is_size = row.info.name == kLimit || row.info.name == kBudget;
@@ -170,13 +189,13 @@ class Change {
         const bool broadly = device.empty() ? takes_bare : device == kind_of(config_.device);
         if ((broadly && !chosen) || (!device.empty() && device == config_.device)) chosen = value;
       }
-      if (!chosen) return;
+      if (!chosen) return false;
       row.parse(config_, *chosen);
     } catch (const InvalidArgument& fix) {
       throw InvalidArgument(concat(label, " cannot be '", text, "': ", fix.what()));
     }
-    config_.sources[row.info.name] = variable ? label : "argument";
     given_[row.info.name] = label;
+    return true;
   }
 
   void derive_low(double high) {
@@ -238,13 +257,23 @@ Config Config::for_device(std::string device, bool host) {
 
 Config Config::with(const Settings& settings) const {
   Change change(*this);
-  for (const auto& [name, value] : settings) change.set_argument(find_row(name), value);
+  const auto set_by = std::ranges::find(settings, kSetBy, &Setting::name);
+  const std::string caller = set_by == settings.end() ? "an argument" : set_by->value;
+  for (const auto& [name, value] : settings) {
+    if (name != kSetBy) change.set_argument(find_row(name), value, caller);
+  }
   return std::move(change).finish();
 }
 
 std::string Config::source_of(std::string_view name) const {
   const auto source = sources.find(name);
   return source == sources.end() ? "default" : source->second;
+}
+
+std::string Config::setter_of(std::string_view name) const {
+  const std::string source = source_of(name);
+  if (source == kLow) return concat(setter_of(kLow), " through ", kLow);
+  return source == "argument" ? callers.at(name) : source;
 }
 
 std::vector<SettingState> Config::describe() const {

@@ -50,12 +50,16 @@ struct Config {
 
   /// Where each setting that is not at its default came from.
   std::map<std::string_view, std::string> sources;
+  /// For a setting from an argument, the call that it named with "set_by".
+  std::map<std::string_view, std::string> callers;
 
   /// A changed copy, so that a refused setting changes nothing. Throws InvalidArgument.
   [[nodiscard]] Config with(const Settings& settings) const;
 
-  /// "default", "argument", a variable's name, or the setting that this one was derived from.
+  /// "default", "argument", a variable or a flag, or the setting that this one was derived from.
   [[nodiscard]] std::string source_of(std::string_view name) const;
+  /// What the user wrote to set it, for a message: "--limit", "lowtide.install()".
+  [[nodiscard]] std::string setter_of(std::string_view name) const;
   [[nodiscard]] std::vector<SettingState> describe() const;
 };
 

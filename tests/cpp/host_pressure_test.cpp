@@ -64,10 +64,10 @@ TEST_F(Container, BlocksPileUpToAnErrorThatIsNeitherEarlyNorLate) {
     pile.push_back(touched(*pool, 20 * kMiB));
   }
   charge(kSibling);
-  EXPECT_TRUE(
-      mentions(refusal(*pool, 20 * kMiB),
-               {"cpu is out of memory.", "400.00 MiB (the memory limit of cgroup /pod)",
-                "less a margin of 16.", "180.00 MiB is in use outside", "high_watermark=off"}));
+  EXPECT_TRUE(mentions(refusal(*pool, 20 * kMiB),
+                       {"cpu is out of memory.", "400.00 MiB (the memory limit of cgroup /pod)",
+                        "less a margin of 16.", "200.00 MiB allocated to live tensors",
+                        "in other processes", "give the container more", "high_watermark=off"}));
   charge(0);
   EXPECT_EQ(refusal(*pool, 20 * kMiB), "");
 }

@@ -27,11 +27,11 @@ TEST_P(Limits, TheErrorExplainsItselfAndThePoolCarriesOn) {
   device.memory().set_outside_use(7 * kMiB);
   SimPool pool(device, {{"limit", "64MiB"}});
   const Buffer live(pool, 48 * kMiB);
-  EXPECT_TRUE(mentions(
+  EXPECT_EQ(
       refusal(pool, 32 * kMiB),
-      {"sim:0 is out of memory.", "request for 32.00 MiB", "limit of 64.00 MiB, set by an argument",
-       "48.00 MiB allocated", "0 B pending", "0 B held", "0 B cached", "0 B stranded",
-       "7.00 MiB is in use outside", "smaller batches"}));
+      "lowtide: sim:0 is out of memory. A request for 32.00 MiB does not fit under the limit "
+      "of 64.00 MiB, set by an argument. In use: 48.00 MiB allocated to live tensors. Use smaller "
+      "batches or keep fewer tensors alive, or raise the limit.");
   EXPECT_TRUE(mentions(refusal(pool, 65 * kMiB), {"request alone is too large"}));
   EXPECT_EQ(pool.stats().failures, 2U);
   EXPECT_EQ(refusal(pool, 16 * kMiB), "");
@@ -45,7 +45,11 @@ TEST_P(Limits, TheHighWatermarkAloneWorksAndCountsOutsideUse) {
   const Buffer live(pool, 190 * kMiB);
   EXPECT_TRUE(pool.usage().under_pressure);
   EXPECT_EQ(pool.usage().outside, 500 * kMiB);
-  EXPECT_TRUE(mentions(refusal(pool, 20 * kMiB), {"high watermark, 0.7", "other processes"}));
+  EXPECT_TRUE(mentions(refusal(pool, 20 * kMiB),
+                       {"high watermark, 0.7", "In use: 500.00 MiB in other processes",
+                        "190.00 MiB allocated to live", "raise high_watermark"}));
+  pool.configure({{"low_watermark", "0.72"}, {"set_by", "tune()"}});
+  EXPECT_TRUE(mentions(refusal(pool, 200 * kMiB), {"set by tune() through low_watermark"}));
 }
 
 TEST_P(Limits, ChangeWhileRunningAndAWrongValueChangesNothing) {

@@ -97,7 +97,7 @@ def a_fraction_is_a_limit_and_the_error_is_pytorchs():
     seen = []
     torch._C._cuda_attach_out_of_memory_observer(lambda device, size, *_: seen.append(size))
     kept = empty(200 * MiB)
-    with raises(torch.OutOfMemoryError, "CUDA out of memory.", "limit of 256.00 MiB"):
+    with raises(torch.OutOfMemoryError, "CUDA out of memory.", "256.00 MiB, set by torch.cuda.set"):
         empty(100 * MiB)
     assert seen == [100 * MiB]
     assert torch.cuda.memory_stats()["num_ooms"] == 1

@@ -70,6 +70,16 @@ def test_the_error_is_cupys_own():
         array(100 * MiB)
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
 
+    def overflow():
+        held = array(48 * MiB)
+        return held, array(48 * MiB)
+
+    try:
+        overflow()
+    except MemoryError:
+        with pytest.raises(MemoryError, match=r"being handled holds 48\.00 MiB"):
+            array(40 * MiB)
+
 
 def test_what_a_capture_allocates_stays_for_its_graph():
     stream = start()

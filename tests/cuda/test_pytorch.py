@@ -285,6 +285,23 @@ def test_each_framework_knows_the_errors_by_its_own_predicate():
         assert should_reduce_batch_size(caught.value)
 
 
+def test_an_exception_is_blamed_while_handled_and_gives_way_once_stored():
+    def overflow():
+        held = empty(48 * MiB)
+        return held, empty(48 * MiB)
+
+    os.environ["PYTORCH_ALLOC_CONF"] = "per_process_memory_fraction:0.00390625"
+    lowtide.install(cuda=True)
+    try:
+        overflow()
+    except torch.OutOfMemoryError as error:
+        stored = error
+        with pytest.raises(torch.OutOfMemoryError, match=r"being handled holds 48\.00 MiB"):
+            empty(40 * MiB)
+    empty(40 * MiB)
+    assert "64.00 MiB, set by PyTorch's allocator option per_process_memory" in str(stored)
+
+
 SHARING_A_CARD = """
 import os, subprocess, sys, torch
 

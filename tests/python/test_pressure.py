@@ -109,7 +109,7 @@ def test_the_error_explains_itself_and_the_pool_carries_on():
     kept = filled(40 * MiB)
     with pytest.raises(torch.OutOfMemoryError) as caught:
         filled(40 * MiB)
-    for part in (" out of memory.", "40.00 MiB allocated", "limit of 64.00 MiB", "outside"):
+    for part in (" out of memory.", "40.00 MiB allocated", "limit of 64.00 MiB"):
         assert part in str(caught.value)
     assert kept[-1] == 1
     lowtide.configure("cpu", limit="128MiB")
@@ -292,6 +292,6 @@ def test_run_takes_a_limit_and_logs_its_decisions(tmp_path):
         "    print(error)\n"
     )
     result = run(LOWTIDE, "run", "--limit", "cpu=64M,cuda=20GiB", "--log", "on", script)
-    assert "limit of 64.00 MiB, set by LOWTIDE_LIMIT" in output_of(result)
+    assert "limit of 64.00 MiB, set by --limit" in output_of(result)
     assert "lowtide: cpu: for 4.00 MiB grew by 4.00 MiB" in result.stderr
     assert "lowtide: cpu: refused 128.00 MiB" in result.stderr

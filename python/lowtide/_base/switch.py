@@ -1,4 +1,4 @@
-"""Reads the variables that turn something on or off."""
+"""Reads the variables that turn something on or off, and exports those of settings."""
 
 import os
 
@@ -11,6 +11,12 @@ def is_disabled() -> bool:
 
 def is_on(variable: str) -> bool:
     return _is_one(variable, "Use 1 to turn it on, or 0 to leave it off.")
+
+
+def export_setting(variable: str, value: str, set_by: str) -> None:
+    """Errors then name `set_by`, the flag or the call, in place of the variable."""
+    os.environ[variable] = value
+    os.environ[f"_{variable}_SET_BY"] = f"{set_by}={value}"
 
 
 def _is_one(variable: str, fix: str) -> bool:

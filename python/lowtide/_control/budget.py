@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from lowtide import _bootstrap, _core
+from lowtide._base.switch import export_setting
 
 VARIABLE = "LOWTIDE_BUDGET"
 
@@ -39,7 +40,7 @@ def export_job(*, numpy: bool = False, cuda: bool = False) -> None:
 def extend_to_children(budget: object, *, numpy: bool, cuda: bool) -> None:
     """For `install`. A budget is for the whole tree, so new programs must be managed too."""
     if budget is not None:
-        os.environ[VARIABLE] = str(budget)
+        export_setting(VARIABLE, str(budget), set_by="lowtide.install()")
     if not is_set():
         return
     if not _core.job_variable():

@@ -66,6 +66,10 @@ def collect_garbage_before_failing(device: str) -> None:
         _collectors[device] = PressureHandle(device, lambda _: collect_garbage(), last_resort=True)
 
 
+def devices_with_last_resort() -> list[str]:
+    return [*_collectors]
+
+
 def _with_size_argument(callback: Callable[..., object]) -> Callable[[int], object]:
     import inspect
 

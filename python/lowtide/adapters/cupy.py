@@ -8,6 +8,7 @@ import cupy
 
 from lowtide import _core, accelerators
 from lowtide._base.errors import AdapterError
+from lowtide._control import refusals
 
 _capturing: set[int] = set()  # The handles of the streams on which a capture began.
 
@@ -16,7 +17,7 @@ class OutOfMemoryError(cupy.cuda.memory.OutOfMemoryError):
     """CuPy's exception type, with lowtide's message."""
 
     def __init__(self, message: str) -> None:
-        MemoryError.__init__(self, message)
+        MemoryError.__init__(self, refusals.on_error(self, message) or message)
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return type(self), self.args

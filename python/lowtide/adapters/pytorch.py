@@ -9,6 +9,7 @@ import torch
 
 from lowtide import _core
 from lowtide._base.errors import AdapterError
+from lowtide._control import refusals
 from lowtide.adapters.cache import find_or_compile
 from lowtide.adapters.compiler import Recipe, shared_library
 
@@ -98,3 +99,5 @@ def _init_error(error: RuntimeError, /, *arguments: object) -> None:
     would be raised inside the user's handler for that error.
     """
     RuntimeError.__init__(error, *arguments)
+    if len(arguments) == 1 and isinstance(message := arguments[0], str):
+        error.args = (refusals.on_error(error, message) or message,)

@@ -7,7 +7,7 @@ import os
 import sys
 
 from lowtide import _core
-from lowtide._base.switch import SHARED_BATCHES, is_disabled, is_on
+from lowtide._base.switch import SHARED_BATCHES, export_setting, is_disabled, is_on
 from lowtide._control import budget
 from lowtide._job import launch, preload, tracing
 
@@ -87,7 +87,8 @@ def _export_settings(options: argparse.Namespace) -> None:
     if options.cuda:
         os.environ["_LOWTIDE_CUDA"] = "1"
     given = [each for each in _core.setting_table() if getattr(options, each.name) is not None]
-    os.environ.update({each.variable: getattr(options, each.name) for each in given})
+    for setting in given:
+        export_setting(setting.variable, getattr(options, setting.name), set_by=_flag(setting))
     try:
         _core.check_environment()
         budget.check()

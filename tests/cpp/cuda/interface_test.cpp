@@ -36,7 +36,7 @@ TEST_F(Cuda, TheBudgetCountsOtherPrograms) {
   EXPECT_EQ(largest, 56 * kMiB);
   release(allocate(largest));
   EXPECT_TRUE(mentions(refusal(shared_pool("cuda:0"), 60 * kMiB),
-                       {"cuda:0 is out of memory.", "200.00 MiB is in use outside"}));
+                       {"cuda:0 is out of memory.", "200.00 MiB in other processes"}));
 }
 
 TEST_F(Cuda, BadArgumentsAreNamed) {

@@ -57,7 +57,8 @@ def _apply(options: dict[str, str], configure: Callable[[str, dict[str, str]], N
             continue
         try:
             percent = 100 * float(options[option])
-            configure(CUDA, {setting: f"{percent:f}%" if setting == "limit" else options[option]})
+            value = f"{percent:f}%" if setting == "limit" else options[option]
+            configure(CUDA, {setting: value, "set_by": f"PyTorch's allocator option {option}"})
         except ValueError as error:
             raise ValueError(f"{option} in PYTORCH_ALLOC_CONF: {error}") from None
 

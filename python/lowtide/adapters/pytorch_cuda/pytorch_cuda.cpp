@@ -5,6 +5,7 @@
 // setting, and serves the requests that come with rules of their own, such as a MemPool's
 // allocator.
 
+#include <array>
 #include <cstring>
 
 #include "blocks.hpp"
@@ -136,8 +137,9 @@ class Allocator final : public CUDAAllocator {
     const auto bytes = static_cast<std::uint64_t>(fraction * static_cast<double>(usage.capacity));
     const std::string limit =
         fraction == 1 ? "none" : std::to_string(std::max<std::uint64_t>(bytes, 1)) + "B";
-    const lowtide_setting setting{"limit", limit.c_str()};
-    check(lowtide_configure(lowtide_cuda_existing_pool(device), &setting, 1));
+    const std::array<lowtide_setting, 2> settings{
+        {{"limit", limit.c_str()}, {"set_by", "torch.cuda.set_per_process_memory_fraction()"}}};
+    check(lowtide_configure(lowtide_cuda_existing_pool(device), settings.data(), settings.size()));
   }
 
   void enable(bool on) override {
