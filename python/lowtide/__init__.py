@@ -92,6 +92,13 @@ _NAMES_BY_MODULE = {
 _PACKAGES = ("hooks", "report", "traces")
 
 
+def load_ipython_extension(shell: object) -> None:
+    """`%load_ext lowtide` calls this."""
+    from lowtide._notebook.magic import register
+
+    register(shell)
+
+
 def __dir__() -> list[str]:
     return [*__all__, *_PACKAGES]
 

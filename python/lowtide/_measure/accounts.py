@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-import html
 from dataclasses import dataclass
 from typing import Any
 
 from lowtide import _core
-from lowtide._base.tables import table_lines
+from lowtide._base.tables import table_html, table_lines
 from lowtide._core import format_bytes
-from lowtide._measure.processes import command_of, process_lines
+from lowtide._measure.processes import command_of, process_html, process_lines
 from lowtide.accelerators.table import HOST
+
+_ALIGN = "<>>>"
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,16 @@ class Account:
         }
 
     def __repr__(self) -> str:
+        lines = [*table_lines(self._rows(), _ALIGN), *self._notes()]
+        if len(self.processes) > 1:
+            lines += ["", *process_lines(self._found)]
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        parts = table_html(self._rows(), _ALIGN, self._notes())
+        return parts + process_html(self._found) if len(self.processes) > 1 else parts
+
+    def _rows(self) -> list[list[str]]:
         def row(label: str, part: str) -> list[str]:
             sizes = (getattr(parts, part) for parts in (self.process, self.job, self.peak))
             return [label, *map(format_bytes, sizes)]
@@ -81,7 +92,7 @@ class Account:
             sizes = (_host_bytes([self._own], state), _host_bytes(running, state))
             return [label, *map(format_bytes, sizes), ""]
 
-        rows = [
+        return [
             ["", "this process", "this job", "at its peak"],
             row("tensors", "tensors"),
             state_row("  allocated", "allocated"),
@@ -93,7 +104,9 @@ class Account:
             row("code", "code"),
             row("total", "total"),
         ]
-        lines = table_lines(rows, align="<>>>")
+
+    def _notes(self) -> list[str]:
+        lines = []
         if self.mapped_size:
             lines.append(
                 f"{format_bytes(self.mapped_size)} of files are mapped; "
@@ -104,12 +117,7 @@ class Account:
                 f"{format_bytes(self.job.budgeted)} of the budget of "
                 f"{format_bytes(self.budget)} is in use"
             )
-        if len(self.processes) > 1:
-            lines += ["", *process_lines(self._found)]
-        return "\n".join(lines)
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"
+        return lines
 
 
 def account() -> Account:

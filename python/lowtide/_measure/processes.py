@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from lowtide import _core
-from lowtide._base.tables import table_lines
+from lowtide._base.tables import table_html, table_lines
 from lowtide._core import format_bytes
 
 _MOST_ROWS = 100
 _COMMAND_WIDTH = 60
+_ALIGN = ">>><<"
 
 
 def command_of(process: _core.ProcessAccount) -> str:
@@ -17,6 +18,16 @@ def command_of(process: _core.ProcessAccount) -> str:
 
 
 def process_lines(job: _core.Account) -> list[str]:
+    rows, notes = _table(job)
+    return [*table_lines(rows, _ALIGN), *notes]
+
+
+def process_html(job: _core.Account) -> str:
+    rows, notes = _table(job)
+    return table_html(rows, _ALIGN, notes)
+
+
+def _table(job: _core.Account) -> tuple[list[list[str]], list[str]]:
     """A row for each process, in order of pid. In a very large job, only for the fullest."""
     fullest = sorted(job.processes, key=highest, reverse=True)
     listed = sorted(fullest[:_MOST_ROWS], key=lambda process: process.pid)
@@ -34,10 +45,8 @@ def process_lines(job: _core.Account) -> list[str]:
                 else command[: _COMMAND_WIDTH - 3] + "...",
             ]
         )
-    lines = table_lines(rows, align=">>><<")
-    if more := len(fullest) - len(listed) + job.unlisted:
-        lines.append(f"and {more:,} more")
-    return lines
+    more = len(fullest) - len(listed) + job.unlisted
+    return rows, [f"and {more:,} more"] if more else []
 
 
 def highest(process: _core.ProcessAccount) -> tuple[int, int]:

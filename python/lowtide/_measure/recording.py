@@ -26,6 +26,9 @@ class Recording:
         if _running is self:
             _stop()
 
+    def __repr__(self) -> str:
+        return f"<recording to {self.path!r}{'' if _running is self else ', stopped'}>"
+
     def __enter__(self) -> Recording:
         return self
 

@@ -63,6 +63,9 @@ class DeviceState:
         parts = [f"{label} {_core.format_bytes(size)}" for label, size in self.sizes().items()]
         return f"{self.name}: {', '.join(filter(None, [*parts, self.fullness()])) or 'no figures'}"
 
+    def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
+        printer.text(str(self))
+
 
 def state_of(device: Device) -> DeviceState:
     counters: dict[str, int] = {}

@@ -89,8 +89,8 @@ def _advice(device: DeviceState, cached: int) -> str | None:
         )
     if outside == largest > 0:
         return (
-            f"The largest share, {format_bytes(outside)}, is outside the pool: code, Python "
-            "objects and plain malloc. If it keeps growing, look there for a leak."
+            f"The largest share, {format_bytes(outside)}, is in this process but outside the pool: "
+            "code, Python objects and plain malloc. If it keeps growing, look there for a leak."
         )
     if cached == largest > 0:
         return f"The largest share, {format_bytes(cached)}, is idle: empty_cache() gives it back."

@@ -103,6 +103,13 @@ class Stage:
         state = "open for" if self._run.is_open else "took"
         return f"<stage {self.name!r} {state} {self._result().describe()}>"
 
+    def _repr_html_(self) -> str | None:
+        from lowtide._stages.tree import StageTree
+
+        if self._run is None or self._run.is_open:
+            return None  # The plain text says so.
+        return StageTree.of_one(self._result())._repr_html_()
+
     def _open_copy(self) -> Stage:
         """Calls of a decorated function may recurse or overlap, so each has a stage of its own."""
         copy = Stage(self.name, self._collect).open()

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from lowtide._base.tables import table_lines
+from lowtide._base.tables import table_html, table_lines
 from lowtide._stages.figures import Result, change_text, peak_text, seconds_text, size_text
 from lowtide.accelerators.table import HOST
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from lowtide._core import Node
 
 _HEADER = ["stage", "runs", "time", "device", "peak", "change", "peak reserved", "peak RSS"]
+_ALIGN = "<>><>>>>"
 _FOOTNOTE = ">= marks a sampled peak, which is a lower bound"
 
 
@@ -33,6 +34,10 @@ class StageTree:
             ]
         )
 
+    @classmethod
+    def of_one(cls, result: Result) -> StageTree:
+        return cls([(result, cls([]))])
+
     def __len__(self) -> int:
         return len(self._branches)
 
@@ -46,11 +51,17 @@ class StageTree:
     def __repr__(self) -> str:
         if not self._branches:
             return "no stage has finished"
+        rows, notes = self._table()
+        return "\n".join([*table_lines(rows, _ALIGN), *notes])
+
+    def _repr_html_(self) -> str | None:
+        rows, notes = self._table()
+        return table_html(rows, _ALIGN, notes) if self._branches else None
+
+    def _table(self) -> tuple[list[list[str]], list[str]]:
         rows = [_HEADER, *self._rows(depth=0)]
-        lines = table_lines(rows, align="<>><>>>>")
-        if any(cell.startswith(">=") for row in rows for cell in row[1:]):
-            lines.append(_FOOTNOTE)
-        return "\n".join(lines)
+        sampled = any(cell.startswith(">=") for row in rows for cell in row[1:])
+        return rows, [_FOOTNOTE] if sampled else []
 
     def _rows(self, depth: int) -> Iterator[list[str]]:
         for result, inner in self._branches:

@@ -1,6 +1,7 @@
 """Adapters make lowtide a framework's allocator. Each is loaded only after its framework."""
 
 from lowtide._base.errors import AdapterError as AdapterError
+from lowtide._base.session import ipython_shell
 from lowtide._base.switch import SHARED_BATCHES, is_disabled, is_on
 from lowtide._bootstrap._lowtide_imports import after_import
 from lowtide._control import budget
@@ -30,6 +31,10 @@ def install(
     Raises ValueError for a wrong setting or `LOWTIDE_` variable. AdapterError comes from this call
     or from the framework's later import.
     """
+    if (shell := ipython_shell()) is not None:
+        from lowtide._notebook.magic import register
+
+        register(shell)
     if is_disabled():
         return
     budget.check(host_settings.get("budget"))
