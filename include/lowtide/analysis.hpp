@@ -41,7 +41,14 @@ struct SiteShare {
   std::uint64_t blocks = 0;
 };
 
-enum class Cause : std::uint8_t { kLiveData, kFragmentation, kOutsideUse, kSteadyGrowth };
+enum class Cause : std::uint8_t {
+  kLiveData,
+  kFragmentation,
+  kOutsideUse,
+  kSteadyGrowth,
+  kOutsideGrowth,  ///< In the recorded process, but in no pool.
+  kCannotTell,
+};
 
 struct Verdict {
   Cause cause = Cause::kLiveData;
@@ -60,6 +67,9 @@ struct DeviceAnalysis {
   /// What was live at the peak, by call site, the largest first.
   std::vector<SiteShare> at_peak;
   Verdict verdict;
+  /// With steady growth: the blocks that were allocated during it and stayed, likewise.
+  std::vector<SiteShare> grown;
+  std::vector<OutsideLook> outside_pool;  ///< For the host. Thinned.
 };
 
 struct Analysis {

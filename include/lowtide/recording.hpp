@@ -58,10 +58,16 @@ class LOWTIDE_API Recording {
 /// The variable that carries it.
 inline constexpr const char* kTraceVariable = "_LOWTIDE_TRACE";
 
-/// `base` with this process's id before its suffix. Empty if `base` is a special file, such as a
-/// pipe, after which no other can be named.
+/// `base` with this process's rank, if it has one, and its id before the suffix. Empty if `base` is
+/// a special file, such as a pipe, after which no other can be named.
 LOWTIDE_API std::string child_trace_path(const std::string& base);
-/// `base` itself for the first process that asks, or if it is a special file; otherwise as above.
+/// `base` itself for the first process that asks, or if it is a special file; `base` with the rank
+/// for the first process of a rank; otherwise as above.
 LOWTIDE_API std::string claim_trace_path(const std::string& base);
+/// The files beside `base` that have such names.
+LOWTIDE_API std::vector<std::string> other_trace_paths(const std::string& base);
+/// Removes the traces of an earlier job's ranks. Returns the name that a new job's first process
+/// will claim, or nothing if `base` is a special file.
+LOWTIDE_API std::string prepare_trace_paths(const std::string& base);
 
 }  // namespace lowtide

@@ -36,8 +36,12 @@ struct ReplayResult {
   std::uint64_t smallest_capacity = 0;
   /// For the host: the memory that the replay does not include, if the trace says.
   std::optional<OutsidePool> outside_pool;
-  /// Whether the job fits with that memory too.
+  /// Whether the job is known to fit, with that memory too.
   bool fits = false;
+  /// Whether what was replayed fits, with that memory too.
+  bool trace_fits = false;
+  /// Why the job may need more than the trace shows, so that the figures are lower bounds.
+  std::optional<std::string> may_need_more;
 };
 
 LOWTIDE_API std::vector<std::string_view> replay_models();

@@ -67,6 +67,13 @@ struct OutsidePool {
   friend bool operator==(const OutsidePool&, const OutsidePool&) = default;
 };
 
+/// The recorded process's `OutsidePool::other` at one time.
+struct OutsideLook {
+  std::uint64_t time = 0;
+  std::uint64_t allocations = 0;  ///< How many all devices had seen by then.
+  std::uint64_t other = 0;
+};
+
 struct TraceEvent {
   enum class Kind : std::uint8_t {
     kLive,  ///< A block from before the trace began.
@@ -101,6 +108,7 @@ struct TraceDevice {
   std::optional<std::uint64_t> peak_reserved;
   /// The size of a refused request after which nothing was allocated, or 0.
   std::uint64_t fatal_request = 0;
+  std::uint64_t failures = 0;  ///< How many requests were refused.
 };
 
 /// A trace that has been checked from end to end. Immutable, and cheap to copy.
@@ -120,6 +128,8 @@ class LOWTIDE_API Trace {
   [[nodiscard]] bool complete() const;
   /// The most that was seen outside the pools. Nothing if the trace does not say.
   [[nodiscard]] std::optional<OutsidePool> outside_pool() const;
+  /// What was assumed where events are missing, in sentences for the reader of any result.
+  [[nodiscard]] const std::vector<std::string>& assumptions() const;
   /// A call site's frames, innermost first.
   [[nodiscard]] std::vector<Frame> frames(std::uint32_t site) const;
 
@@ -127,6 +137,8 @@ class LOWTIDE_API Trace {
   [[nodiscard]] const Data& data() const { return *data_; }
 
  private:
+  friend class TraceBuilder;
+
   explicit Trace(std::shared_ptr<const Data> data) : data_(std::move(data)) {}
 
   std::shared_ptr<const Data> data_;
@@ -168,6 +180,8 @@ class LOWTIDE_API TraceBuilder {
   void failure(std::uint32_t device, std::uint64_t size, std::string_view message);
   std::uint64_t begin_stage(std::string_view name);
   void end_stage(std::uint64_t stage);
+  /// Adds to the trace's `assumptions()`.
+  void assume(std::string_view sentence);
 
   /// Leaves the builder with nothing.
   Trace finish();

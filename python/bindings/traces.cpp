@@ -9,6 +9,7 @@
 #include <array>
 
 #include "lowtide/analysis.hpp"
+#include "lowtide/recording.hpp"
 #include "lowtide/replay.hpp"
 
 namespace nb = nanobind;
@@ -20,7 +21,9 @@ namespace {
 // In the order of their enumerations.
 constexpr std::array kKinds = {"live",   "allocate", "free",    "use",         "state",
                                "bounds", "pressure", "failure", "begin_stage", "end_stage"};
-constexpr std::array kCauses = {"live data", "fragmentation", "outside use", "steady growth"};
+constexpr std::array kCauses = {
+    "live data",  "fragmentation", "outside use", "steady growth", "growth outside the tensors",
+    "cannot tell"};
 
 /// A file's texts need not be UTF-8.
 nb::str text_of(std::string_view bytes) {
@@ -29,6 +32,8 @@ nb::str text_of(std::string_view bytes) {
 }
 
 std::string string_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+nb::bytes bytes_of(const std::string& path) { return nb::bytes(path.data(), path.size()); }
 
 /// An event that keeps its text.
 struct Event : TraceEvent {
@@ -78,6 +83,7 @@ void bind_trace(nb::module_& module) {
       .def_prop_ro("devices", &Trace::devices, nb::rv_policy::copy)
       .def_prop_ro("timed", &Trace::timed)
       .def_prop_ro("complete", &Trace::complete)
+      .def_prop_ro("assumptions", &Trace::assumptions)
       .def_prop_ro("outside_pool", &Trace::outside_pool)
       .def("events", [](const Trace& self) { return new TraceReader(self); })
       .def("frames", [](const Trace& self, std::uint32_t site) {
@@ -131,6 +137,7 @@ void bind_builder(nb::module_& module) {
       .def("failure", &TraceBuilder::failure, "device"_a, "size"_a, "message"_a = "")
       .def("begin_stage", &TraceBuilder::begin_stage)
       .def("end_stage", &TraceBuilder::end_stage)
+      .def("assume", &TraceBuilder::assume)
       .def("finish", &TraceBuilder::finish);
 }
 
@@ -153,7 +160,9 @@ void bind_replay(nb::module_& module) {
       .def_ro("calls_by_repetition", &ReplayResult::calls_by_repetition)
       .def_ro("smallest_capacity", &ReplayResult::smallest_capacity)
       .def_ro("outside_pool", &ReplayResult::outside_pool)
-      .def_ro("fits", &ReplayResult::fits);
+      .def_ro("fits", &ReplayResult::fits)
+      .def_ro("trace_fits", &ReplayResult::trace_fits)
+      .def_ro("may_need_more", &ReplayResult::may_need_more);
   module.def("replay", &run_replay, "trace"_a, "device"_a, "model"_a, "capacity"_a, "repetitions"_a,
              "progress"_a.none());
   module.def("replay_models", &replay_models);
@@ -187,12 +196,14 @@ nb::dict plain_sample(const Sample& sample) {
 nb::dict plain_device(const DeviceAnalysis& device) {
   const auto mark = [](const Mark& m) { return nb::make_tuple(m.moment, m.size, m.failed); };
   const auto share = [](const SiteShare& s) { return nb::make_tuple(s.site, s.bytes, s.blocks); };
-  return record(
-      {"samples", "peak", "marks", "pressure_events", "failures", "at_peak", "cause",
-       "explanation"},
-      list_of(device.samples, plain_sample), plain_sample(device.peak), list_of(device.marks, mark),
-      device.pressure_events, device.failures, list_of(device.at_peak, share),
-      kCauses.at(static_cast<unsigned>(device.verdict.cause)), device.verdict.explanation);
+  const auto look = [](const OutsideLook& l) { return nb::make_tuple(l.time, l.other); };
+  return record({"samples", "peak", "marks", "pressure_events", "failures", "at_peak", "cause",
+                 "explanation", "grown", "outside_pool"},
+                list_of(device.samples, plain_sample), plain_sample(device.peak),
+                list_of(device.marks, mark), device.pressure_events, device.failures,
+                list_of(device.at_peak, share),
+                kCauses.at(static_cast<unsigned>(device.verdict.cause)), device.verdict.explanation,
+                list_of(device.grown, share), list_of(device.outside_pool, look));
 }
 
 nb::typed<nb::dict, nb::str, nb::any> plain_analysis(const Trace& trace) {
@@ -205,6 +216,14 @@ nb::typed<nb::dict, nb::str, nb::any> plain_analysis(const Trace& trace) {
                 analysis.stage_count, analysis.end);
 }
 
+void bind_paths(nb::module_& module) {
+  module.def("prepare_trace_paths",
+             [](const nb::bytes& base) { return bytes_of(prepare_trace_paths(string_of(base))); });
+  module.def("other_trace_paths", [](const nb::bytes& base) {
+    return nb::typed<nb::list, nb::bytes>(list_of(other_trace_paths(string_of(base)), bytes_of));
+  });
+}
+
 }  // namespace
 
 void bind_traces(nb::module_& module) {
@@ -213,6 +232,7 @@ void bind_traces(nb::module_& module) {
   bind_trace(module);
   bind_builder(module);
   bind_replay(module);
+  bind_paths(module);
   module.def("analyse", &plain_analysis);
 }
 

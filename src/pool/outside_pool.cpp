@@ -8,7 +8,8 @@ namespace lowtide {
 namespace {
 
 constexpr Duration kOutsideLookInterval = std::chrono::milliseconds(100);
-/// A walk is followed by a pause of this many times its length.
+/// A walk is followed by a pause of this many times its length. A new high by an eighth ends the
+/// pause, so that a fast leak is seen: there can be only a few of those.
 constexpr int kWalkPause = 20;
 /// It takes a change of this much, and of a twentieth, to be worth a walk.
 constexpr std::size_t kLeastChange = 16 * kMiB;
@@ -45,8 +46,11 @@ Duration follow_outside_pool(PoolCore& pool) try {
     const std::size_t seen = process.files + excess(process.resident, pool.store->reserved());
     const auto [least, most] = std::minmax(seen, pool.schedule.outside_seen);
     const bool changed = most - least >= std::max(kLeastChange, most / 20);
-    if (!changed || start < pool.schedule.next_outside_walk) return kOutsideLookInterval;
+    const std::size_t record = pool.schedule.most_outside_seen;
+    const bool due = start >= pool.schedule.next_outside_walk || seen > record + record / 8;
+    if (!changed || !due) return kOutsideLookInterval;
     pool.schedule.outside_seen = seen;
+    pool.schedule.most_outside_seen = std::max(record, seen);
   }
   trace_outside_pool(pool);
   const LockGuard guard(pool.lock);

@@ -30,6 +30,7 @@ struct Schedule {
   Time next_report;  ///< To the pool's boards.
   /// For a trace: the use outside the pool as of the last walk, and when the next one may be.
   std::size_t outside_seen = 0;
+  std::size_t most_outside_seen = 0;
   Time next_outside_walk;
   /// When the count of allocations and frees last changed, and what it was.
   Time quiet_since;

@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include "backend/host/host_backend.hpp"
 #include "trace/decoder.hpp"
 #include "trace/verdict.hpp"
 
@@ -172,12 +173,35 @@ void find_sites_at_peak(const Trace& trace, std::vector<std::uint64_t> events_le
   }
 }
 
+void add_verdict(const Trace& trace, std::uint32_t index, const trace::Lows& lows, Moment end,
+                 DeviceAnalysis& device) {
+  trace::Evidence evidence{.device = trace.devices()[index],
+                           .analysis = device,
+                           .recorded_by_lowtide = trace.source() == "lowtide"};
+  if (const std::optional<trace::Rise> rise = lows.rise()) {
+    evidence.growth = trace::explain(trace, index, *rise);
+  }
+  if (evidence.device.name == host::kDeviceName) {
+    device.outside_pool = trace.data().outside_looks;
+    for (const OutsideLook& look : device.outside_pool) {
+      evidence.outside_pool = std::max(evidence.outside_pool, look.other);
+    }
+    evidence.outside_growth = trace::outside_growth(trace, end);
+  }
+  device.verdict = trace::judge(evidence);
+  if (evidence.growth && device.verdict.cause == Cause::kSteadyGrowth) {
+    device.grown = std::move(evidence.growth->kept);
+  }
+}
+
 }  // namespace
 
 Analysis analyse(const Trace& trace) {
   std::vector<Timeline> timelines;
+  std::vector<trace::Lows> lows;
   for (const TraceDevice& device : trace.devices()) {
     timelines.emplace_back(device, kStretches / trace.devices().size());
+    lows.emplace_back(device);
   }
   Analysis analysis;
   Stages stages;
@@ -189,15 +213,17 @@ Analysis analyse(const Trace& trace) {
     if (is_stage(*event)) {
       stages.on_event(*event, analysis.end);
     } else {
-      timelines.at(event->device).on_event(*event, decoder.device(event->device), analysis.end);
+      const trace::Decoder::Device& device = decoder.device(event->device);
+      timelines.at(event->device).on_event(*event, device, analysis.end);
+      lows[event->device].on_event(*event, device.live);
     }
   }
   stages.finish(analysis);
 
   std::vector<std::uint64_t> events_to_peak;
-  for (std::size_t index = 0; index < timelines.size(); ++index) {
+  for (std::uint32_t index = 0; index < timelines.size(); ++index) {
     DeviceAnalysis& device = analysis.devices.emplace_back(timelines[index].finish());
-    device.verdict = trace::judge(trace.devices()[index], device);
+    add_verdict(trace, index, lows[index], analysis.end, device);
     events_to_peak.push_back(timelines[index].events_to_peak());
   }
   find_sites_at_peak(trace, std::move(events_to_peak), analysis);

@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "trace/decoder.hpp"
 #include "trace/writer.hpp"
 
 namespace lowtide {
@@ -10,6 +11,7 @@ struct TraceBuilder::State final : trace::Sink {
 
   std::string bytes;
   trace::Writer writer;
+  std::vector<std::string> assumptions;
 };
 
 TraceBuilder::TraceBuilder(std::string_view source) : state_(std::make_unique<State>(source)) {}
@@ -58,9 +60,13 @@ std::uint64_t TraceBuilder::begin_stage(std::string_view name) {
 
 void TraceBuilder::end_stage(std::uint64_t stage) { state_->writer.end_stage(stage); }
 
+void TraceBuilder::assume(std::string_view sentence) { state_->assumptions.emplace_back(sentence); }
+
 Trace TraceBuilder::finish() {
   state_->writer.end();
-  return Trace::from_bytes(std::exchange(state_->bytes, {}));
+  std::shared_ptr<Trace::Data> data = trace::scan({.bytes = std::exchange(state_->bytes, {})});
+  data->assumptions = std::exchange(state_->assumptions, {});
+  return Trace(std::move(data));
 }
 
 }  // namespace lowtide

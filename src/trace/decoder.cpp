@@ -3,6 +3,9 @@
 namespace lowtide::trace {
 namespace {
 
+/// At this many looks outside the pool, every other one is dropped.
+constexpr std::size_t kMaxLooks = 4096;
+
 std::optional<std::uint64_t> from_optional(std::uint64_t number) {
   return number == 0 ? std::nullopt : std::optional(number - 1);
 }
@@ -176,8 +179,18 @@ void Decoder::read_bounds() {
 void Decoder::read_outside_pool() {
   const auto next = [&] { return input_.number(kMaxBytes, "the memory outside the pool"); };
   const OutsidePool outside{next(), next()};
-  if (notes_ != nullptr && outside.total() >= notes_->outside_pool.value_or(outside).total()) {
+  if (notes_ == nullptr) return;
+  if (outside.total() >= notes_->outside_pool.value_or(outside).total()) {
     notes_->outside_pool = outside;
+  }
+  if (looks_++ % look_stride_ != 0) return;
+  std::vector<OutsideLook>& looks = notes_->outside_looks;
+  looks.push_back({.time = event_.time, .other = outside.other});
+  for (const TraceDevice& device : notes_->devices) looks.back().allocations += device.allocations;
+  if (looks.size() == kMaxLooks) {
+    for (std::size_t index = 0; index < kMaxLooks / 2; ++index) looks[index] = looks[2 * index];
+    looks.resize(kMaxLooks / 2);
+    look_stride_ *= 2;
   }
 }
 

@@ -17,11 +17,16 @@ struct Trace::Data {
   std::vector<Frame> frames;
   std::vector<std::vector<std::uint32_t>> sites;
   std::optional<OutsidePool> outside_pool;
+  std::vector<OutsideLook> outside_looks;
+  std::vector<std::string> assumptions;
   bool timed = false;
   bool complete = false;
 };
 
 namespace trace {
+
+/// The first pass, which checks all of the content. Throws TraceError.
+std::shared_ptr<Trace::Data> scan(Content content);
 
 /// Turns records into events, and refuses any that breaks the format's rules with a TraceError.
 class Decoder {
@@ -70,6 +75,8 @@ class Decoder {
   std::uint32_t frames_ = 0;
   std::uint32_t sites_ = 0;
   std::uint64_t stages_ = 0;
+  std::uint64_t looks_ = 0;
+  std::uint64_t look_stride_ = 1;
   std::unordered_map<std::uint64_t, std::string> open_stages_;
   std::string ended_stage_;
   TraceEvent event_;

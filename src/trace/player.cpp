@@ -44,6 +44,7 @@ void Player::play(const std::function<void(double)>& progress) {
     if (!block.from_start) pool_.deallocate(std::exchange(block, {}).address);
   }
   time_ = 0;
+  failures_ = 0;
   const Content& content = trace_.data().content;
   Decoder decoder(content);
   std::uint64_t count = 0;
@@ -53,16 +54,22 @@ void Player::play(const std::function<void(double)>& progress) {
       progress(static_cast<double>(decoder.offset()) / static_cast<double>(content.size));
     }
   }
-  if (const std::uint64_t size = trace_.devices()[index_].fatal_request; size <= kMaxReplayBytes) {
-    const auto usual = requests_.empty() ? std::pair(0U, 0U) : requests_.begin()->first;
-    pool_.deallocate(allocate(size, {usual.first, usual.second}));
-  }
+}
+
+// The request is made where it was refused, because the exception then frees what the step held.
+void Player::make_fatal_request() {
+  const TraceDevice& device = trace_.devices()[index_];
+  if (++failures_ != device.failures || device.fatal_request > kMaxReplayBytes) return;
+  const auto usual = requests_.empty() ? std::pair(0U, 0U) : requests_.begin()->first;
+  pool_.deallocate(allocate(device.fatal_request, {usual.first, usual.second}));
 }
 
 void Player::apply(const TraceEvent& event) {
   using enum TraceEvent::Kind;
   if (event.kind == kFree) {
     pool_.deallocate(std::exchange(blocks_[event.slot], {}).address);
+  } else if (event.kind == kFailure) {
+    make_fatal_request();
   } else if (event.kind == kAllocate || event.kind == kLive) {
     if (event.slot >= blocks_.size()) blocks_.resize(2 * std::size_t{event.slot});
     if (const std::uint64_t pause = event.time - std::exchange(time_, event.time); pause > 0) {

@@ -36,6 +36,7 @@ class Player {
   };
 
   void apply(const TraceEvent& event);
+  void make_fatal_request();
   void* allocate(std::size_t size, Origin origin);
   const Request& request_for(Origin origin);
 
@@ -51,6 +52,7 @@ class Player {
   std::map<std::pair<std::uint32_t, std::uint32_t>, Request> requests_;  // By stream and pool.
   std::vector<Block> blocks_;                                            // By slot.
   std::uint64_t time_ = 0;
+  std::uint64_t failures_ = 0;
 };
 
 }  // namespace lowtide::trace

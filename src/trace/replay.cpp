@@ -48,12 +48,23 @@ class Replay {
     }
     if (device_.name == host::kDeviceName) result.outside_pool = trace_.outside_pool();
     const std::size_t outside = result.outside_pool.value_or(OutsidePool{}).total();
-    result.fits = !result.failure &&
-                  (options_.capacity == 0 || result.smallest_capacity + outside <= result.capacity);
+    result.trace_fits =
+        !result.failure && device_.fatal_request <= trace::kMaxReplayBytes &&
+        (options_.capacity == 0 || result.smallest_capacity + outside <= result.capacity);
+    result.may_need_more = may_need_more();
+    result.fits = result.trace_fits && !result.may_need_more;
     return result;
   }
 
  private:
+  [[nodiscard]] std::optional<std::string> may_need_more() const {
+    if (device_.fatal_request != 0) return "the recording ends at a refused request";
+    if (device_.failures != 0) return "the job went on without a request that was refused";
+    if (!trace_.complete()) return "the trace was cut off";
+    if (device_.allocations == 0 && device_.peak_live != 0) return "the trace has no history";
+    return std::nullopt;
+  }
+
   [[nodiscard]] std::size_t least() const {
     const bool replayed = device_.fatal_request <= trace::kMaxReplayBytes;
     return std::max(device_.peak_live, replayed ? device_.fatal_request : 0);

@@ -3,16 +3,15 @@
 #include "trace/decoder.hpp"
 
 namespace lowtide {
-namespace {
 
-std::shared_ptr<const Trace::Data> scan(trace::Content content) {
+std::shared_ptr<Trace::Data> trace::scan(Content content) {
   using enum TraceEvent::Kind;
   auto data = std::make_shared<Trace::Data>();
   data->content = std::move(content);
-  trace::Decoder decoder(data->content, data.get());
+  Decoder decoder(data->content, data.get());
   while (const TraceEvent* event = decoder.next()) {
     if (event->kind == kBeginStage || event->kind == kEndStage) continue;
-    const trace::Decoder::Device& now = decoder.device(event->device);
+    const Decoder::Device& now = decoder.device(event->device);
     TraceDevice& device = data->devices[event->device];
     ++device.events;
     device.peak_live = std::max(device.peak_live, now.live);
@@ -20,22 +19,28 @@ std::shared_ptr<const Trace::Data> scan(trace::Content content) {
       ++device.allocations;
       device.fatal_request = 0;
     } else if (event->kind == kFailure) {
+      ++device.failures;
       device.fatal_request = event->size;
     } else if (event->kind == kState) {
       device.peak_reserved = std::max(device.peak_reserved.value_or(0), now.state.reserved);
     }
   }
   data->content.size = decoder.offset();
+  if (!data->complete) {
+    data->assumptions.emplace_back(
+        "The trace was cut off, as by a kill, or is still being written. This covers it up to the "
+        "cut.");
+  }
   return data;
 }
 
-}  // namespace
-
 Trace Trace::open(const std::string& path) {
-  return Trace(scan({.file = std::make_unique<trace::File>(path, O_RDONLY)}));
+  return Trace(trace::scan({.file = std::make_unique<trace::File>(path, O_RDONLY)}));
 }
 
-Trace Trace::from_bytes(std::string bytes) { return Trace(scan({.bytes = std::move(bytes)})); }
+Trace Trace::from_bytes(std::string bytes) {
+  return Trace(trace::scan({.bytes = std::move(bytes)}));
+}
 
 const std::string& Trace::source() const { return data_->source; }
 
@@ -44,6 +49,8 @@ const std::vector<TraceDevice>& Trace::devices() const { return data_->devices; 
 bool Trace::timed() const { return data_->timed; }
 
 std::optional<OutsidePool> Trace::outside_pool() const { return data_->outside_pool; }
+
+const std::vector<std::string>& Trace::assumptions() const { return data_->assumptions; }
 
 bool Trace::complete() const { return data_->complete; }
 
