@@ -3,12 +3,14 @@
 import json
 import os
 import re
+import shutil
 import sys
 import venv
 from pathlib import Path
 
 import pytest
 
+from lowtide.report import Report
 from support import LOWTIDE, PROGRAMS, MiB, output_of, run
 
 
@@ -54,7 +56,17 @@ def test_torchrun_under_a_shell_and_gathering_its_ranks(tmp_path):
     options += ["--local-addr=127.0.0.1"]
     command = ["sh", "-c", '"$@"; true', "sh", torchrun, *options, PROGRAMS / "rank.py"]
     variables = {"GLOO_SOCKET_IFNAME": "lo"}
-    result = run(LOWTIDE, "run", "--numpy", "--", *command, tmp_path, variables=variables)
+    trace = tmp_path / "job.trace"
+    shutil.copy(
+        Path(__file__).with_name("traces") / "version-1.trace", tmp_path / "job.rank7.trace"
+    )
+    flags = ["--numpy", "--trace", trace]
+    result = run(LOWTIDE, "run", *flags, "--", *command, tmp_path, variables=variables)
+    assert {"job.rank0.trace", "job.rank1.trace"} <= {path.name for path in tmp_path.iterdir()}
+    assert not trace.exists()
+    assert summary_of(result)[-1].endswith(f"lowtide report {trace}")
+    traced = [each for each in Report.load(trace).to_dict()["processes"] if not each["pid"]]
+    assert [(p["rank"], p["devices"][0]["peak_live"] // MiB) for p in traced] == [(0, 16), (1, 32)]
     for rank, size in enumerate((16, 32)):
         row = rf"lowtide: +\d+ +{rank} .* cpu {size}\.00 MiB / "
         assert any(re.match(row, line) for line in summary_of(result))

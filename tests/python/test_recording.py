@@ -76,7 +76,8 @@ def test_a_forked_child_has_a_file_of_its_own(path):
         child = in_fork(lambda: (tensor(200), os.getpid())[1])
         del kept
     assert blocks_of(traces.load(path)) == [100, -100]
-    assert blocks_of(traces.load(path.with_name(f"my job.{child}.trace"))) == [100, 200, -200]
+    own = traces.load(path.with_name(f"my job.{child}.trace"))
+    assert (blocks_of(own), own.complete) == ([100, 200, -200], True)
 
 
 @pytest.mark.forked

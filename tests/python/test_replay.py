@@ -41,6 +41,21 @@ def test_a_job_that_ran_out_is_replayed_with_the_request_that_ended_it(snapshot)
     assert device["smallest_capacity"] == 66 * MiB
 
 
+def test_a_refused_job_needs_at_least_its_request_on_top_of_what_it_held(snapshot):
+    def refused(builder, _):
+        builder.allocate(0, 1, 100 * MiB)
+        builder.failure(0, 50 * MiB)
+        builder.free(0, 1)
+
+    trace = build(1, refused)
+    (result,) = traces.replay(trace, capacity="1GiB")
+    assert (result.smallest_capacity, result.fits) == (150 * MiB, None)
+    assert traces.replay(trace, capacity="120MiB")[0].fits is False
+    text = command("replay", snapshot, "--capacity", "1GiB").stdout
+    assert "at least 66.00 MiB" in text
+    assert "yes" not in text
+
+
 def test_a_job_that_does_not_fit_is_a_result(snapshot):
     result = command("replay", snapshot, "--capacity", "50MiB")
     assert (result.returncode, result.stderr) == (0, "")

@@ -20,6 +20,7 @@ from trace_support import (
     command,
     event,
     fragmented_snapshot,
+    freed,
     needs_public_traces,
     saved,
     segment,
@@ -77,6 +78,64 @@ def test_a_snapshot_may_have_several_devices_and_no_history(tmp_path):
     assert found == [(1, 2 * MiB), (3, 1000)]
 
 
+@pytest.mark.parametrize("moving", [0, MiB], ids=["same address", "overlapping"])
+@pytest.mark.parametrize(
+    ("skipped", "assumption"),
+    [
+        ("free_requested", "`free_requested` events are missing"),
+        ("free_completed", "`free_completed` events are missing"),
+        ("free_requested free_completed", "when its address is used again"),
+        ("alloc", "`alloc` events are missing"),
+        ("alloc free_requested", "`alloc` events are missing"),
+        ("segment_free", "`segment_free` events are missing"),
+        ("", ""),
+    ],
+)
+def test_a_snapshot_with_skipped_actions_has_its_true_peak(tmp_path, skipped, assumption, moving):
+    history, size = [], 100 * MiB
+    for at in (index * moving for index in range(20)):
+        history += [event("segment_alloc", at, size), event("alloc", at, size), *freed(at, size)]
+        history.append(event("segment_free", at, size))
+    history = [each for each in history if each["action"] not in skipped.split()]
+    trace = traces.load(saved(tmp_path, {"segments": [], "device_traces": [history]}))
+    assert [(each.peak_live, each.peak_reserved) for each in trace.devices] == [(size, size)]
+    assert max(each["pending"] for each in analyse(trace)["devices"][0]["samples"]) <= size
+    assert assumption in " ".join(trace.assumptions)
+    assert bool(trace.assumptions) == bool(skipped)
+
+
+def test_a_snapshot_says_that_segments_from_nowhere_count_from_its_start(tmp_path):
+    history = [event("alloc", 0, MiB), *freed(0, MiB), event("segment_free", 0, MiB)]
+    trace = traces.load(saved(tmp_path, {"segments": [], "device_traces": [history]}))
+    assert trace.assumptions[0].endswith("reserved from its start: 1.00 MiB.")
+
+
+def test_a_profile_with_missing_events_says_so(tmp_path):
+    text = profile((1, 64, 100), (2, 64, 70), (3, 64, -70), (4, 64, -30))
+    reused, unallocated = traces.load(saved(tmp_path, text)).assumptions
+    assert reused.endswith("the peak may be too high: 1 block of 100 B.")
+    assert unallocated.endswith("left out: 1 block of 30 B.")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        r"C:\Users\me\new\train.py(7): step",
+        r"torch\nn\functional.py(7): relu",
+        '{"device": "cpu", "dtype": "float32"}(7): run',
+        'one " quote(7): run\\',
+    ],
+)
+def test_a_profile_may_have_raw_names_wherever_its_chunks_end(tmp_path, name):
+    call = f', {{"ph": "X", "cat": "python_function", "name": "{name}", "pid": 1, "tid": 1, '
+    call += r'"ts": 0, "dur": 9, "args": {"Call stack": "C:\users\x.py"}}]}'
+    head = profile((1, 64, 100)).removesuffix("]}")
+    for cut in range(0, len(call), 3):
+        trace = traces.load(saved(tmp_path, head.ljust((1 << 16) - cut) + call))
+        ((file, line, function),) = trace.frames(next(trace.events()).site)
+        assert f"{file}({line}): {function}" == name
+
+
 @pytest.mark.parametrize("addresses", [True, False])
 def test_a_profile_is_read_in_order_of_time(tmp_path, addresses):
     text = profile((3, 64, -100), (1, 512, -70), (2, 64, 100), addresses=addresses)
@@ -122,10 +181,11 @@ def test_the_real_profilers_trace_has_its_tensors_and_annotations(tmp_path):
         CSV.replace(",", ";").replace("id", "name, or id"),
         CSV.replace(",", " |\t"),
         CSV.replace("id", "Größe").replace("50000", "50\xa0000").encode("cp1252"),
+        CSV.replace("a,0,2,1000", "a,0E+00,2.00E+00,1.000e3"),
     ],
     ids=[
         *("clean", "excel", "case", "title", "unicode", "aliases", "gzipped"),
-        *("comma-in-name", "aligned", "legacy"),
+        *("comma-in-name", "aligned", "legacy", "scientific"),
     ],
 )
 def test_a_lifetime_list_reads_the_same_however_it_was_saved(tmp_path, content):

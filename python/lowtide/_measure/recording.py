@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import sys
 
 from lowtide import _core
 from lowtide._base.switch import is_disabled
@@ -90,6 +91,11 @@ def _after_fork() -> None:
         _stop()
         if path := child_path(inherited._base_path):
             start_as_child(path, inherited._base_path, inherited._call_sites)
+        # A child of multiprocessing, such as a loader's worker, runs only that module's handlers.
+        if _running and (util := sys.modules.get("multiprocessing.util")):
+            util.register_after_fork(
+                _running, lambda own: util.Finalize(None, own.stop, exitpriority=-sys.maxsize)
+            )
 
 
 atexit.register(_stop)

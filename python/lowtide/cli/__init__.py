@@ -5,6 +5,7 @@ subcommand that is named is loaded.
 """
 
 import argparse
+import os
 import sys
 
 from lowtide._base.errors import AdapterError
@@ -12,8 +13,26 @@ from lowtide._core import TraceError, version
 
 _COMMANDS = ("run", "info", "replay", "report", "export", "prepare")
 
+# A shell's status for a command that SIGPIPE has ended.
+_READER_GONE = 141
+
 
 def main() -> int:
+    try:
+        try:
+            return _run()
+        finally:
+            if sys.stdout is not None:
+                sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes both streams once more as it exits.
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        os.dup2(nowhere, 1)
+        os.dup2(nowhere, 2)
+        return _READER_GONE
+
+
+def _run() -> int:
     parser = argparse.ArgumentParser(
         prog="lowtide",
         description="A caching memory manager for machine learning.",

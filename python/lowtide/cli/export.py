@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from lowtide.cli._traces import add_file_argument, note, printable, read, write
+from lowtide._base.text import printable
+from lowtide.cli._traces import add_file_argument, note, one_file, read, write
 
 
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -21,12 +22,14 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
 def _execute(options: argparse.Namespace) -> int:
     from lowtide.traces import export_snapshot
 
-    trace = read(options.file)
+    trace = read(path := one_file(options.file))
+    for each in trace.assumptions if trace.complete else ():
+        note(f"assumed: {printable(each)}")
 
     def save() -> None:
         if dropped := export_snapshot(trace, options.output):
             note(f"the snapshot leaves out the earliest {dropped:,} entries of the history")
 
-    write(options.output, options.file, save)
+    write(options.output, [path], save)
     print(f"Wrote {printable(options.output)}")
     return 0

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from lowtide._base.tables import table_lines
+from lowtide._base.text import printable
 from lowtide._core import format_bytes, parse_capacity, replay_models
 from lowtide.accelerators.table import HOST
-from lowtide.cli._traces import add_file_argument, note, printable, read
+from lowtide.cli._traces import add_file_argument, note, one_file, read
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -54,16 +55,18 @@ def _execute(options: argparse.Namespace) -> int:
 
     from lowtide.traces import replay
 
-    trace = read(options.file)
+    trace = read(one_file(options.file))
     with _progress() as show:
         replays = replay(trace, options.model, options.capacity, options.repeat, show)
     if options.json:
         about = {"source": trace.source, "complete": trace.complete, "as": options.model}
         devices = [dataclasses.asdict(each) for each in replays]
-        print(json.dumps(about | {"devices": devices}, indent=2))
+        print(json.dumps(about | {"assumptions": trace.assumptions, "devices": devices}, indent=2))
     else:
         texts = [_describe(each, options) for each in replays]
         print("\n\n".join(texts) or "The trace has no devices.")
+        for each in trace.assumptions:
+            print(f"assumed: {printable(each)}")
     return 0
 
 
@@ -79,6 +82,8 @@ def _describe(replay: Replay, options: argparse.Namespace) -> str:
         rows["fatal request"] = f"{format_bytes(replay.fatal_request)}, refused in the recording"
     rows |= {"peak reserved": reserved, "driver calls": calls}
     rows["smallest capacity"] = format_bytes(replay.smallest_capacity)
+    if replay.may_need_more:
+        rows["smallest capacity"] = f"at least {rows['smallest capacity']}"
     if replay.mapped_files is not None and replay.other_memory is not None:
         whole = replay.smallest_capacity + replay.mapped_files + replay.other_memory
         rows["smallest capacity"] += f" for the pool; {format_bytes(whole)} with what was outside"
@@ -86,6 +91,8 @@ def _describe(replay: Replay, options: argparse.Namespace) -> str:
             f"{format_bytes(replay.mapped_files)} of mapped files, such as weights, and "
             f"{format_bytes(replay.other_memory)} of other memory"
         )
+    if replay.may_need_more:
+        rows["it may need more"] = replay.may_need_more
     if options.capacity:
         rows[f"fits {format_bytes(replay.capacity)}"] = _answer(replay)
     lines = [f"{printable(replay.name)}, replayed as {options.model}"]
@@ -96,8 +103,11 @@ def _describe(replay: Replay, options: argparse.Namespace) -> str:
 
 
 def _answer(replay: Replay) -> str:
+    if replay.fits is None:
+        return "cannot tell: only what was recorded is known to fit"
     if not replay.fits:
-        return "no" if replay.out_of_memory else "no: the pool would, but not with what was outside"
+        pool_fits = not replay.out_of_memory and replay.mapped_files is not None
+        return "no: the pool would, but not with what was outside" if pool_fits else "no"
     if replay.name == HOST and replay.mapped_files is None:
         return "yes, for the pool alone: the trace does not say what was outside it"
     return "yes"

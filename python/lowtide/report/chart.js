@@ -1,13 +1,13 @@
-// Draws each device of the page's data into its chart.
+// Draws each device of the page's data into its chart, once that is in sight.
 "use strict";
 
-const data = JSON.parse(document.getElementById("data").textContent);
+const devices = JSON.parse(document.getElementById("data").textContent);
 const STAGE_COLOURS = ["#cfe0f3", "#d7ecd9", "#f6e3c5", "#e6daf0", "#f5d6d6", "#d3ecec"];
 const STAGE_ROWS = 4;
 
 // Plotly reads tags in its labels, so a name from a trace is escaped.
 const asText = (name) => name.replace(/[&<>"']/g, (letter) => `&#${letter.charCodeAt(0)};`);
-const onAxis = (moment) => (data.timed ? moment / 1e6 : moment);
+const onAxis = (device, moment) => (device.timed ? moment / 1e6 : moment);
 
 function unitFor(bytes) {
   const power = Math.min(4, Math.floor(Math.log2(Math.max(bytes / 2, 1)) / 10));
@@ -15,17 +15,17 @@ function unitFor(bytes) {
 }
 
 // Each sample lasts until the next, and the last one until the end.
-function samplesOf(columns) {
+function samplesOf({ columns, end }) {
   const at = (index) =>
     Object.fromEntries(
       Object.entries(columns).map(([key, values]) => [key, values[values.length > 1 ? index : 0]]),
     );
   const samples = columns.moment.map((_, index) => at(index));
-  return [...samples, { ...samples.at(-1), moment: Math.max(data.end, 1) }];
+  return [...samples, { ...samples.at(-1), moment: Math.max(end, 1) }];
 }
 
 function memoryTraces(device, samples, top, unit) {
-  const x = samples.map((sample) => onAxis(sample.moment));
+  const x = samples.map((sample) => onAxis(device, sample.moment));
   const series = (name, values, style) => ({
     name, x, y: values.map((value) => (value === null ? null : value / unit.size)), mode: "lines",
     hovertemplate: `%{y:.2f} ${unit.name}`, ...style,
@@ -71,29 +71,41 @@ function memoryTraces(device, samples, top, unit) {
   return [...areas, ...lines];
 }
 
+// The process's own memory that no pool has. It is looked at only now and then.
+function outsideTraces(device, unit) {
+  if (device.outside_pool.length === 0) return [];
+  return [{
+    name: "outside the tensors", mode: "lines+markers", marker: { size: 4 },
+    x: device.outside_pool.map(([moment]) => onAxis(device, moment)),
+    y: device.outside_pool.map(([, size]) => size / unit.size),
+    line: { color: "#b0457b", width: 1.5 }, hovertemplate: `%{y:.2f} ${unit.name}`,
+    visible: device.cause.includes("outside") || "legendonly",
+  }];
+}
+
 function markTraces(device, top, unit) {
   const points = (name, marks, marker) => ({
     name, marker: { size: 9, ...marker }, mode: "markers", cliponaxis: false,
-    x: marks.map(([moment]) => onAxis(moment)), y: marks.map(() => (1.04 * top) / unit.size),
+    x: marks.map(([moment]) => onAxis(device, moment)), y: marks.map(() => (1.04 * top) / unit.size),
     customdata: marks.map(([, size]) => size), hovertemplate: "a request for %{customdata:,} bytes",
   });
   return [
     points("pressure", device.marks.filter(([, , failed]) => !failed), { color: "#a87900", symbol: "triangle-down" }),
     points("refused", device.marks.filter(([, , failed]) => failed), { color: "#c0392b", symbol: "x" }),
     {
-      name: "peak live", mode: "markers", x: [onAxis(device.peak.moment)], y: [device.peak.live / unit.size],
+      name: "peak live", mode: "markers", x: [onAxis(device, device.peak.moment)], y: [device.peak.live / unit.size],
       marker: { size: 9, color: "#fff", line: { color: "#1d2733", width: 2 } }, cliponaxis: false,
       hovertemplate: `${device.peak.live.toLocaleString("en")} bytes`,
     },
   ].filter((trace) => trace.x.length > 0);
 }
 
-function stageTrace(stages) {
+function stageTrace(device, stages) {
   const names = [...new Set(stages.map(([name]) => name))];
   return {
     name: "stage", type: "bar", orientation: "h", yaxis: "y2", showlegend: false, width: 0.9,
-    base: stages.map(([, begin]) => onAxis(begin)),
-    x: stages.map(([, begin, end]) => onAxis(end - begin)),
+    base: stages.map(([, begin]) => onAxis(device, begin)),
+    x: stages.map(([, begin, end]) => onAxis(device, end - begin)),
     y: stages.map(([, , , depth]) => depth),
     text: stages.map(([name]) => asText(name)), textposition: "inside", insidetextanchor: "middle",
     textangle: 0, textfont: { size: 12, color: "#1d2733" }, hovertemplate: "%{text}",
@@ -105,23 +117,23 @@ function stageTrace(stages) {
 }
 
 function draw(element, device) {
-  const samples = samplesOf(device.columns);
+  const samples = samplesOf(device);
   const top = samples.reduce((most, sample) => Math.max(most, sample.live, sample.reserved), 1);
   const unit = unitFor(top);
-  const stages = data.stages.filter(([, , , depth]) => depth < STAGE_ROWS);
+  const stages = device.stages.filter(([, , , depth]) => depth < STAGE_ROWS);
   const rows = stages.reduce((most, [, , , depth]) => Math.max(most, depth + 1), 0);
-  const traces = [...memoryTraces(device, samples, top, unit), ...markTraces(device, top, unit)];
-  if (rows > 0) traces.push(stageTrace(stages));
+  const traces = [...memoryTraces(device, samples, top, unit), ...outsideTraces(device, unit), ...markTraces(device, top, unit)];
+  if (rows > 0) traces.push(stageTrace(device, stages));
   // A job's imports can take longer than its work.
   const first = samples.find((sample) => sample.live > 0)?.moment ?? 0;
-  const start = first < data.end ? first : 0;
+  const start = first < device.end ? first : 0;
   const layout = {
     margin: { l: 60, r: 10, t: 50, b: 45 }, hovermode: "x unified", showlegend: true, barmode: "overlay",
     font: { family: "system-ui, sans-serif", color: "#1d2733" }, uniformtext: { mode: "hide", minsize: 10 },
     legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal" },
     xaxis: {
-      title: { text: data.timed ? "seconds" : "allocations and frees" }, showgrid: false, zeroline: false,
-      range: [onAxis(start), onAxis(Math.max(data.end, 1))], visible: data.end > 0,
+      title: { text: device.timed ? "seconds" : "allocations and frees" }, showgrid: false, zeroline: false,
+      range: [onAxis(device, start), onAxis(device, Math.max(device.end, 1))], visible: device.end > 0,
     },
     yaxis: { title: { text: unit.name }, rangemode: "tozero", ticksuffix: " ", fixedrange: true, domain: [0, 1 - 0.065 * rows] },
     yaxis2: { domain: [1 - 0.06 * Math.max(rows, 1), 1], visible: false, fixedrange: true, range: [rows - 0.5, -0.5] },
@@ -130,4 +142,9 @@ function draw(element, device) {
   Plotly.newPlot(element, traces, layout, { responsive: true, displaylogo: false, modeBarButtons: buttons });
 }
 
-document.querySelectorAll(".chart").forEach((element, index) => draw(element, data.devices[index]));
+document.querySelectorAll(".chart").forEach((element, index) => {
+  const closed = element.closest("details:not([open])");
+  const show = () => draw(element, devices[index]);
+  if (closed) closed.addEventListener("toggle", show, { once: true });
+  else show();
+});

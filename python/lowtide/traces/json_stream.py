@@ -13,14 +13,16 @@ from itertools import accumulate
 from types import SimpleNamespace
 
 from lowtide._core import TraceError
+from lowtide.traces import json_names
 from lowtide.traces.source import MAX_NESTING
 
 MAX_VALUE = 8 << 20
 MAX_DIGITS = 4300  # Python refuses to convert a longer integer, and that crashes ijson.
 
-# A control character, which the profiler leaves unescaped in names, or escaped surrogates.
+# A control character or a path's backslash, which the profiler leaves raw, or escaped surrogates.
 _BAD_IN_STRINGS = re.compile(
     rb"[\x00-\x1f]|\\u(?i:d[89a-f][0-9a-f]{2})(?:\\u(?i:d[c-f][0-9a-f]{2}))?"
+    rb"|\\(?![/bfnrt]|u[0-9a-fA-F]{4})"
 )
 _TRAILING_COMMA = re.compile(rb",(?=\s*[]}])")
 _NOT_A_NUMBER = re.compile(rb"NaN|-?Infinity")
@@ -35,7 +37,8 @@ def items(text: Iterable[str], key: str | None, also: str) -> Iterator[object]:
     """The items of the arrays under `key` and `also`. With no `key`, the file is one array."""
     import ijson
 
-    chunks = map(_standardised, _within_limits(_split_at_quotes(text), 2 if key else 1))
+    parts = _split_at_quotes(json_names.escaped(text))
+    chunks = map(_standardised, _within_limits(parts, 2 if key else 1))
     # ijson follows one key in a pass, so the other is renamed to match.
     other, renamed = re.compile(rf'"{also}"(?=\s*:)'.encode()), f'"{key}"'.encode()
     content = (other.sub(renamed, chunk) for chunk in chunks if chunk)
@@ -46,7 +49,10 @@ def items(text: Iterable[str], key: str | None, also: str) -> Iterator[object]:
         cause = " ".join(str(error).partition("(right here)")[0].split())[:200]
         if "premature EOF" in cause:
             raise TraceError("it is truncated: the JSON ends early") from None
-        raise TraceError(f"the JSON is damaged: {cause!a}") from None
+        raise TraceError(
+            f"the JSON is damaged: {cause!a}. Some releases of PyTorch's profiler leave a quote "
+            "unescaped in an event's name or arguments"
+        ) from None
 
 
 def _split_at_quotes(text: Iterable[str]) -> Iterator[list[bytes]]:
@@ -102,6 +108,8 @@ def _standardised(parts: list[bytes]) -> bytes:
 
 
 def _escape(match: re.Match[bytes]) -> bytes:
-    """Escapes a control character, and turns half of a surrogate pair into a question mark."""
+    """Escapes a raw character, and turns half of a surrogate pair into a question mark."""
+    if match[0] == b"\\":
+        return rb"\u005c"
     text = json.loads(f'"{match[0].decode()}"', strict=False)
     return json.dumps(text.encode(errors="replace").decode())[1:-1].encode()

@@ -10,6 +10,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from lowtide._core import Trace, TraceBuilder, TraceError
+from lowtide.traces.assumptions import Assumptions
 from lowtide.traces.values import MAX_BLOCK, whole
 
 MAX_BYTES = 256 << 20
@@ -22,6 +23,8 @@ _PLAIN = re.compile(r"([0-9]{1,19})(?:[.,]0*)?")
 _GROUPED = re.compile(
     r"([1-9][0-9]{0,2}([.,'\s\u2019\ufffd])(?:[0-9]{2,3}\2){0,5}[0-9]{3})(?:(?!\2)[.,]0*)?"
 )
+_SCIENTIFIC = re.compile(r"([0-9])(?:[.,]([0-9]{1,30}))?[eE]\+?([0-9]{1,2})")
+_NEVER_LIVE = "A row that ends as it begins is taken as never live: {blocks}."
 
 
 class _Header(NamedTuple):
@@ -37,9 +40,12 @@ def has_header(text: str) -> bool:
 def read(text: str) -> Trace:
     # A free comes before an allocation at the same time, and otherwise rows keep their order.
     events = []
+    assumed = Assumptions()
     for block, (lower, upper, size) in enumerate(_lifetimes(text)):
         if size and lower < upper:
             events += [(lower, True, block, size), (upper, False, block, size)]
+        elif size:
+            assumed.add(_NEVER_LIVE, size)
     if not events:
         raise TraceError("it is a lifetime list with no blocks")
     builder = TraceBuilder("lifetime list")
@@ -49,6 +55,7 @@ def read(text: str) -> Trace:
             builder.allocate(device, block, size)
         else:
             builder.free(device, block)
+    assumed.state(builder)
     return builder.finish()
 
 
@@ -116,6 +123,18 @@ def _is_note(row: list[str], cells: list[str]) -> bool:
     return not first or is_sum or (first.startswith("#") and not any(map(str.isdigit, cells)))
 
 
+def _exact_scientific(cell: str) -> int | None:
+    """Reads 0E+00 or 1.024E+03, but not 1E+03, which a spreadsheet may have rounded."""
+    if not (match := _SCIENTIFIC.fullmatch(cell)):
+        return None
+    fraction, exponent = match[2] or "", int(match[3])
+    digits = int(match[1] + fraction)
+    if exponent > len(fraction):
+        return None if digits else 0
+    number, rest = divmod(digits, int(10 ** (len(fraction) - exponent)))
+    return None if rest else number
+
+
 class _Numbers:
     """Reads whole numbers. "1.000" is a thousand only if another number groups its digits so."""
 
@@ -134,6 +153,8 @@ class _Numbers:
             return int(digits.replace(mark, ""))
         if plain:
             return int(plain[1])
+        if (number := _exact_scientific(cell)) is not None:
+            return number
         if not cell:
             raise TraceError(f"{what} is missing")
         raise TraceError(f"{what} is {cell[:40]!r}. Write it as a whole number, with every digit")

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from lowtide._core import Trace, TraceBuilder, TraceError
 from lowtide.traces import json_stream
+from lowtide.traces.assumptions import ADDRESS_REUSED, BEFORE_THE_START, Assumptions
 from lowtide.traces.values import (
     EARLIER,
     MAX_ADDRESS,
@@ -30,6 +31,19 @@ from lowtide.traces.values import (
 _KINDS = {0: "cpu", 1: "cuda", 6: "hip", 9: "xla", 12: "xpu", 13: "mps", 15: "hpu", 19: "mtia"}
 _CALLS = ("cpu_op", "Operator", "python_function")
 _PYTHON_CALL = re.compile(r"(.+)\(([0-9]{1,9})\): (.+)")
+# What a Windows path's backslashes turn into, where each happens to make a valid escape.
+_RAW_PATH = str.maketrans({"\b": r"\b", "\f": r"\f", "\n": r"\n", "\r": r"\r", "\t": r"\t"})
+
+_NO_ADDRESSES = (
+    "The profile has no addresses. A free is taken to end the latest block of its size, so call "
+    "sites may be mixed up."
+)
+_NO_ALLOCATION = "Allocations are missing. A free that has none is left out: {blocks}."
+_TOTALS_DISAGREE = (
+    "Events are missing: at the end they differ from the profiler's own total by {size}. The "
+    "figures follow the events."
+)
+_HOST_UNSEEN = "The profiler does not see host blocks from before it began, such as weights."
 
 _Step = tuple[float, Callable[[], None]]
 
@@ -150,7 +164,7 @@ class _Stacks:
 
 
 def _frame(name: str) -> Frame:
-    match = _PYTHON_CALL.fullmatch(name)
+    match = _PYTHON_CALL.fullmatch(name.translate(_RAW_PATH))
     return (match[1], int(match[2]), match[3]) if match else ("", 0, name)
 
 
@@ -164,6 +178,12 @@ class _Device:
         blocks = [each for each in self._changes if not each.failed]
         addresses = all(each.address is not None for each in blocks)
         self.id = builder.device(name, addresses)
+        self.name = name
+        self.assumed = Assumptions()
+        if name.startswith("cpu"):
+            self.assumed.add(_HOST_UNSEEN)
+        if not addresses:
+            self.assumed.add(_NO_ADDRESSES)
         self._keys, earlier = _pair_by_address(blocks) if addresses else _pair_by_size(blocks)
         if blocks and blocks[0].allocated is not None:
             # Blocks that outlast the whole trace show only in the totals. They become one block.
@@ -172,7 +192,9 @@ class _Device:
                 earlier[max(self._keys) + MAX_BLOCK] = rest
         for key, size in earlier.items():
             builder.live_from_start(self.id, key, size, site=builder.site(EARLIER))
-        self._live = set(earlier)
+            self.assumed.add(BEFORE_THE_START, size)
+        self._live = earlier
+        self._last_total = blocks[-1].allocated if blocks else None
         self._note_reserved(self._changes[0])
 
     def steps(self) -> Iterator[_Step]:
@@ -180,16 +202,24 @@ class _Device:
         for each in self._changes:
             yield each.time, partial(self._apply, each, 0 if each.failed else next(keys))
 
+    def finish(self) -> None:
+        if self._last_total is not None and (gap := self._last_total - sum(self._live.values())):
+            self.assumed.add(_TOTALS_DISAGREE, abs(gap))
+        self.assumed.state(self._builder, self.name)
+
     def _apply(self, change: _Change, key: int) -> None:
         if change.failed:
             self._note_reserved(change)
             self._builder.failure(self.id, change.size)
             return
-        if key in self._live:  # also before an allocation, if the profiler missed the free
-            self._live.remove(key)
+        if size := self._live.pop(key, 0):
             self._builder.free(self.id, key)
+            if change.size > 0:
+                self.assumed.add(ADDRESS_REUSED, size)
+        elif change.size < 0:
+            self.assumed.add(_NO_ALLOCATION, -change.size)
         if change.size > 0:
-            self._live.add(key)
+            self._live[key] = change.size
             site = self._stacks.site(change.thread, change.time)
             self._builder.allocate(self.id, key, change.size, site=site)
         self._note_reserved(change)
@@ -244,6 +274,7 @@ def read(text: Iterable[str], head: str) -> Trace:
     stacks = _Stacks(builder, profile.calls)
     several = len({process for _, process in profile.changes}) > 1
     steps = list(_stage_steps(builder, profile.stages))
+    devices = []
     # Accelerators first: a reader who has one is asking about it.
     for name, process in sorted(profile.changes, key=lambda key: (key[0] == "cpu", key)):
         label = f"{name} in process {process}" if several else name
@@ -251,8 +282,11 @@ def read(text: Iterable[str], head: str) -> Trace:
         if name in profile.capacities:
             builder.bounds(device.id, profile.capacities[name])
         steps += device.steps()
+        devices.append(device)
     steps.sort(key=itemgetter(0))
     for time, step in steps:
         builder.at(round(time - steps[0][0]))
         step()
+    for device in devices:
+        device.finish()
     return builder.finish()

@@ -32,7 +32,8 @@ class Replay:
     # The host's memory outside the pool, if the trace says. The figures above leave it out.
     mapped_files: int | None = None
     other_memory: int | None = None
-    fits: bool = False  # With that memory too.
+    fits: bool | None = False  # With that memory too. None if the trace cannot tell.
+    may_need_more: str | None = None  # Why the figures are only lower bounds, if they are.
 
 
 def replay(
@@ -72,7 +73,8 @@ def replay(
                 smallest_capacity=result.smallest_capacity,
                 mapped_files=outside.mapped_files if outside else None,
                 other_memory=outside.other if outside else None,
-                fits=result.fits,
+                fits=None if result.trace_fits and not result.fits else result.fits,
+                may_need_more=result.may_need_more,
             )
         )
     return replays

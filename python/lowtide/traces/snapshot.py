@@ -14,11 +14,24 @@ from operator import itemgetter
 from typing import Any
 
 from lowtide._core import Trace, TraceBuilder, TraceError, format_bytes
+from lowtide.traces import snapshot_gaps
+from lowtide.traces.assumptions import BEFORE_THE_START, Assumptions
 from lowtide.traces.segments import Segments
 from lowtide.traces.snapshot_records import GROWTH, Annotation, DeviceRecords, Entry, Records
 from lowtide.traces.values import EARLIER
 
 _Step = tuple[int, Callable[[], None]]
+
+_NO_HISTORY = "The snapshot has no history. Its one state stands for the peak, which may be higher."
+_UNRECORDED = (
+    "`alloc` events are missing. A block that is live at the end is taken as allocated then: "
+    "{blocks}."
+)
+_EARLIER_SEGMENTS = (
+    "The history does not show all segments being reserved. They are taken as reserved from its "
+    "start: {size}."
+)
+_SEGMENTS_DISAGREE = "Segment events are missing, so the reserved memory is not exact."
 
 
 def read(snapshot: Any, size: int) -> Trace:
@@ -40,6 +53,10 @@ def read(snapshot: Any, size: int) -> Trace:
             now = time
             builder.at(now - start)
         step()
+    for device in devices:
+        device.assumed.state(builder, device.name)
+    if records.has_host_memory:
+        builder.assume("The snapshot's pinned host memory is left out.")
     return builder.finish()
 
 
@@ -69,7 +86,12 @@ def _stage_steps(builder: TraceBuilder, notes: list[Annotation], start: int) -> 
 class _Device:
     def __init__(self, builder: TraceBuilder, index: int, records: DeviceRecords) -> None:
         self._builder = builder
-        self._id = builder.device(f"cuda:{index}", addresses=True)
+        self.name = f"cuda:{index}"
+        self.assumed = Assumptions()
+        if not records.events:
+            self.assumed.add(_NO_HISTORY)
+        snapshot_gaps.fill(records, self.assumed)
+        self._id = builder.device(self.name, addresses=True)
         self._records = records
         self._segments = Segments()
         self._live: dict[int, int] = {}
@@ -78,6 +100,8 @@ class _Device:
         self._reserved = 0
         self._restore_segments()
         self._restore_blocks()
+        if records.events and self._reserved and (not self._live or self._only_releases()):
+            self.assumed.add(_EARLIER_SEGMENTS, self._reserved)
         self._report()
 
     def steps(self) -> Iterator[_Step]:
@@ -86,6 +110,9 @@ class _Device:
             following = events[index + 1].action if index + 1 < len(events) else None
             yield event.time or 0, partial(self._apply, event, following)
         yield (events[-1].time or 0) if events else 0, self._add_unrecorded_blocks
+
+    def _only_releases(self) -> bool:
+        return {GROWTH.get(each.action) for each in self._records.events} - {None} == {-1}
 
     def _restore_segments(self) -> None:
         segments = {each.address: each for each in self._records.segments}
@@ -98,7 +125,9 @@ class _Device:
                 segments.pop(event.address, None)
             elif event.action == "segment_free":
                 segments[event.address] = event
-        self._reserved = max(self._reserved, 0)
+        if self._reserved < 0:
+            self.assumed.add(_SEGMENTS_DISAGREE)
+            self._reserved = 0
         for address in sorted(segments):
             self._segments.add(address, segments[address].size, segments[address].pool)
 
@@ -117,6 +146,8 @@ class _Device:
                 self._pending_bytes += block.size
             elif block.action == "free_requested":
                 site = block.site or (self._builder.site(EARLIER) if records.events else 0)
+                if records.events:
+                    self.assumed.add(BEFORE_THE_START, block.size)
                 self._occupy(block)
                 self._builder.live_from_start(
                     self._id, block.address, block.size, block.stream, self._pool_of(block), site
@@ -147,11 +178,10 @@ class _Device:
         """Adds the final live blocks that were allocated while the history was off."""
         for block in self._records.live:
             if block.address not in self._live:
+                self.assumed.add(_UNRECORDED, block.size)
                 self._allocate(block)
 
     def _allocate(self, block: Entry) -> None:
-        # A history that was paused lacks the free.
-        self._free(block.address)
         self._complete(block.address)
         self._occupy(block)
         self._builder.allocate(

@@ -73,6 +73,7 @@ class Records:
             snapshot = {"segments": snapshot}
         if not isinstance(snapshot, dict) or "segments" not in snapshot:
             raise TraceError("it is a pickle, but not a PyTorch memory snapshot")
+        self.has_host_memory = bool(snapshot.get("host_segments") or snapshot.get("host_traces"))
         for segment in self._items(snapshot["segments"], "`segments`"):
             self._add_segment(expect(segment, dict, "a segment"))
         histories = self._items(snapshot.get("device_traces", []), "`device_traces`")
