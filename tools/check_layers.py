@@ -9,7 +9,7 @@ PUBLIC = "lowtide"
 # A layer may include itself and those before it. PUBLIC is in include/, and the rest in src/.
 LAYERS = (
     PUBLIC,
-    *("base", "place", "backend", "job", "store", "pool", "runtime", "batch", "trace"),
+    *("base", "place", "backend", "job", "store", "pool", "runtime", "batch", "live", "trace"),
     *("capi", "malloc", "preload"),
 )
 ADAPTERS = PurePosixPath("python/lowtide/adapters")

@@ -14,6 +14,7 @@
 #include "advisor.hpp"
 #include "cuda.hpp"
 #include "job.hpp"
+#include "live.hpp"
 #include "lowtide/lowtide.h"
 #include "lowtide/lowtide.hpp"
 #include "numpy.hpp"
@@ -129,6 +130,7 @@ NB_MODULE(_core, module) {
   lowtide::python::bind_callbacks(module);
   lowtide::python::bind_pool(module);
   lowtide::python::bind_job(module);
+  lowtide::python::bind_live(module);
   lowtide::python::bind_stages(module);
   lowtide::python::bind_advisor(module);
   lowtide::python::bind_numpy(module);

@@ -107,6 +107,11 @@ void PythonCallback::operator()(const Notice& notice) const {
   }
 }
 
+void PythonCallback::post() const {
+  const int process = getpid();
+  if (!closed && helper_->process.exchange(process) != process) start_helper(0);
+}
+
 void PythonCallback::start_helper(std::size_t size) const {
   helper_->in_python = false;
   const auto help = [token = token_, helper = helper_, size,

@@ -27,6 +27,8 @@ class PythonCallback {
   explicit PythonCallback(std::uint64_t token) : token_(token) {}
 
   void operator()(const Notice& notice) const;
+  /// Starts the helper, unless it is under way, and does not wait. The size is 0.
+  void post() const;
 
  private:
   /// The one helper that may be under way. No mutex guards it, as a fork could leave that held.

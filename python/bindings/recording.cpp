@@ -34,12 +34,16 @@ void start(const nb::bytes& path, bool call_sites) {
 
 }  // namespace
 
-RecordedStage::RecordedStage(nb::handle name) {
-  if (running == nullptr) return;
+std::string utf8_of(nb::handle name) {
   const auto text = nb::steal<nb::bytes>(PyUnicode_AsEncodedString(name.ptr(), "utf-8", "replace"));
   if (!text.is_valid()) throw nb::python_error();
+  return {text.c_str(), text.size()};
+}
+
+RecordedStage::RecordedStage(nb::handle name) {
+  if (running == nullptr) return;
+  stage_ = running->begin_stage(utf8_of(name));
   recording_ = recordings;
-  stage_ = running->begin_stage({text.c_str(), text.size()});
 }
 
 void RecordedStage::end() const {

@@ -4,8 +4,12 @@
 #include <nanobind/nanobind.h>
 
 #include <cstdint>
+#include <string>
 
 namespace lowtide::python {
+
+/// A stage's name. What UTF-8 cannot hold becomes a question mark.
+std::string utf8_of(nanobind::handle name);
 
 /// Marks a stage in the recording that is running as it begins, if one is.
 class RecordedStage {

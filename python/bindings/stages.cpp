@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "lowtide/live.hpp"
 #include "lowtide/pool.hpp"
 #include "lowtide/scope.hpp"
 #include "recording.hpp"
@@ -130,15 +131,15 @@ struct Node {
 class Run : public StageTimer {
  public:
   /// `latest` is None, or the run that this thread or task opened last, which may have closed.
-  Run(nb::str name, nb::object latest) : name_(std::move(name)), parent_(std::move(latest)) {
-    open_parent();
-  }
+  Run(nb::str name, nb::object latest)
+      : name_(std::move(name)), parent_(std::move(latest)), shown_(show()) {}
 
   /// Adds the run to the tree and returns its node, or None if it has finished before.
   nb::object finish(bool managed, Node& root) {
     if (!is_open()) return nb::none();
     const StageTotals& totals = close(managed);
     recorded_.end();
+    shown_.close();
     nb::object own = node(root);
     nb::inst_ptr<Node>(own)->host.add(totals);
     return own;
@@ -158,6 +159,11 @@ class Run : public StageTimer {
     return nullptr;
   }
 
+  OpenStage show() {
+    const Run* parent = open_parent();
+    return {utf8_of(name_), parent != nullptr ? &parent->shown_ : nullptr};
+  }
+
   nb::object node(Node& root) {
     Run* parent = open_parent();
     const nb::dict siblings =
@@ -173,6 +179,7 @@ class Run : public StageTimer {
   nb::str name_;
   nb::object parent_;
   RecordedStage recorded_{name_};
+  OpenStage shown_;
 };
 
 void bind_figures(nb::module_& module) {

@@ -89,7 +89,7 @@ _NAMES_BY_MODULE = {
     "adapters": ("install",),
     "hooks": ("step",),
 }
-_PACKAGES = ("hooks", "report", "traces")
+_PACKAGES = ("hooks", "metrics", "report", "traces")
 
 
 def load_ipython_extension(shell: object) -> None:

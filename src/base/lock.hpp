@@ -14,12 +14,12 @@ namespace lowtide {
 enum class Rank : std::uint8_t {
   kMalloc,         ///< No lock, but what a fork must wait for first: the calls from `malloc`.
   kSharedPools,    ///< Which shared pools exist, and their defaults.
-  kRecordedPools,  ///< Which pools a recording follows.
+  kRecordedPools,  ///< Which pools a recording or a search for leaks follows.
   kRegistry,       ///< The list of all pools.
   kStreamMap,      ///< A CUDA device's streams.
   kPool,           ///< One pool.
   kJob,            ///< The boards that the process is on.
-  kRecording,      ///< A recording's file.
+  kRecording,      ///< A recording's file, or what a search for leaks has seen.
   kDriver,         ///< A back end's or a stream's own state, or the batches that are held.
   kLeaf,           ///< Anything under which no other lock is taken.
 };

@@ -101,6 +101,11 @@ Duration attend() try {
   return kCollectInterval;
 }
 
+void attend_in_background() {
+  background::assign(background::Duty::kBatches, &attend);
+  background::scheduler().start();
+}
+
 // Making a pool takes earlier locks. Threads that race each make one, and the first wins.
 Producer& producer() {
   std::atomic<Producer*>* slot = nullptr;
@@ -112,7 +117,7 @@ Producer& producer() {
   Producer* found = *slot;
   if (found != nullptr) return *found;
   auto made = std::make_unique<Producer>();
-  background::visit_first(&attend);
+  attend_in_background();
   return slot->compare_exchange_strong(found, made.get()) ? *made.release() : *found;
 }
 
@@ -174,7 +179,7 @@ Ticket ticket_for(const Hold& hold) {
 
 /// Its parent's hold may end before its ticket is received, so a child takes one of its own.
 Ticket send_inherited(const Hold& inherited) {
-  background::visit_first(&attend);
+  attend_in_background();
   Hold* hold = nullptr;
   {
     const LockGuard guard(holds_lock);
@@ -242,7 +247,7 @@ Ticket send(Hold& hold) {
 }
 
 Hold& receive(const Ticket& ticket) {
-  background::visit_first(&attend);
+  attend_in_background();
   const auto redeem = [&](Users& users) {
     if (users.generation != ticket.generation) return false;
     return ticket.forwarded != 0 ? users.forwarded-- != 0 : users.sent-- != 0;

@@ -69,14 +69,15 @@ bool Member::responsive(Time now) const {
   return age < kStoppedAfter && age > -kStoppedAfter;
 }
 
-Board::Board(std::string path, std::size_t kept_rows)
+Board::Board(std::string path, std::size_t kept_rows, bool quiet)
     : path_(std::move(path)),
       kept_rows_(kept_rows),
+      quiet_(quiet),
       table_(map_private_table()),
       gave_up_(path_.empty()) {}
 
 Board::~Board() {
-  leave();
+  if (!visiting_) leave();
   close_file();
   ::munmap(table_, sizeof(Table));
 }
@@ -97,6 +98,17 @@ void Board::enter() {
     problem = open_and_join();
   }
   if (!problem.empty()) go_alone(problem);
+}
+
+bool Board::visit() {
+  visiting_ = true;
+  own_ = kMaxRows;
+  file_ = ::open(path_.c_str(), kOpenFlags);
+  struct stat status{};
+  if (file_ < 0 || ::fstat(file_, &status) != 0 || !is_private(status)) return false;
+  file_id_ = {status.st_dev, status.st_ino};
+  return status.st_size == sizeof(Table) && status.st_blocks > 0 && map_shared() &&
+         check() == Damage::kNone;
 }
 
 // A file that has been cut short would fault when it was touched, so its size comes first.
@@ -144,11 +156,13 @@ std::string Board::map_file() {
   }
   if (const int error = preallocate(file_, 0, kLeast); error != 0) return error_text(error);
   if (size != sizeof(Table) && ::ftruncate(file_, sizeof(Table)) != 0) return error_text(errno);
-  if (::mmap(table_, sizeof(Table), kReadWrite, MAP_SHARED | MAP_FIXED, file_, 0) == MAP_FAILED) {
-    return error_text(errno);
-  }
+  if (!map_shared()) return error_text(errno);
   std::uint64_t magic = 0;
   return header().magic.compare_exchange_strong(magic, kMagic) || magic == kMagic ? "" : kForeign;
+}
+
+bool Board::map_shared() {
+  return ::mmap(table_, sizeof(Table), kReadWrite, MAP_SHARED | MAP_FIXED, file_, 0) != MAP_FAILED;
 }
 
 std::string Board::take_row() {
@@ -175,6 +189,8 @@ void Board::fill_row(std::size_t index) {
   Row& own = row(index);
   for (Seat& seat : own.seats) seat.memory = 0;
   own.heartbeat = 0;
+  own.inspection.status.clear();
+  own.inspection.lease = 0;
   own.identity.store(own_identity());
   // It must differ from the last owner's state, which a reader may be about to mark as ended.
   std::atomic<std::uint32_t>& state = header().row_states[index];
@@ -196,7 +212,7 @@ void Board::go_alone(const std::string& reason) {
   joined_ = false;
   fill_row(0);
   static std::atomic<bool> said = false;
-  if (reason.empty() || said.exchange(true)) return;
+  if (reason.empty() || quiet_ || said.exchange(true)) return;
   say("warning: process ", ::getpid(), " works alone, as it cannot use the board ", path_, ": ",
       reason, ". It keeps to its bounds, but cannot share cache or take turns with others.");
 }
@@ -238,13 +254,21 @@ std::string board_path(std::string_view name) {
   return concat(board_folder(), '/', name_prefix(), name);
 }
 
+std::vector<std::string> board_paths(const std::string& folder) {
+  const std::string prefix = name_prefix();
+  std::vector<std::string> paths;
+  std::error_code no_folder;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, no_folder)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with(prefix)) paths.push_back(concat(folder, '/', name));
+  }
+  return paths;
+}
+
 void remove_stale_boards(const std::string& folder,
                          const std::function<bool(const std::string&)>& spare) noexcept try {
-  const std::string prefix = name_prefix();
-  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-    const std::string name = entry.path().filename();
-    const std::string path = concat(folder, '/', name);
-    if (!name.starts_with(prefix) || spare(path)) continue;
+  for (const std::string& path : board_paths(folder)) {
+    if (spare(path)) continue;
     const int file = ::open(path.c_str(), kOpenFlags);
     if (file < 0) continue;
     remove_unless_used(file, path);

@@ -28,7 +28,8 @@ inline constexpr Duration kStoppedAfter = std::chrono::seconds(1);
 class Board {
  public:
   /// The first `kept_rows` are not reused when their processes end. An empty path means alone.
-  Board(std::string path, std::size_t kept_rows);
+  /// A `quiet` board is only for viewers, so its loss is not worth a warning.
+  Board(std::string path, std::size_t kept_rows, bool quiet = false);
   ~Board();
 
   Board(const Board&) = delete;
@@ -37,6 +38,10 @@ class Board {
   /// Makes the table safe to touch, and gives this process a row. It must precede each use, as the
   /// process may have forked or closed its descriptors, and anyone may have damaged the file.
   void enter();
+
+  /// In place of `enter`, for a process that only looks: it takes no row, and neither makes nor
+  /// removes the file. Returns whether the table is safe to touch.
+  bool visit();
 
   // References stay valid for the life of the board, whatever becomes of the file.
   [[nodiscard]] Header& header() const { return table_->header; }
@@ -72,23 +77,29 @@ class Board {
   std::string open_and_join();
   std::string map_file();
   std::string take_row();
+  bool map_shared();
   void go_alone(const std::string& reason);
   void fill_row(std::size_t index);
   void close_file();
 
   const std::string path_;
   const std::size_t kept_rows_;
+  const bool quiet_;
   Table* const table_;
   int file_ = -1;
   FileId file_id_;
   bool gave_up_;
   bool joined_ = false;
+  bool visiting_ = false;
   std::size_t own_ = 0;
   std::uint64_t generation_ = 0;
 };
 
 /// The path of this user's board of that name.
 std::string board_path(std::string_view name);
+
+/// The paths of all that is named as a board of this user's.
+std::vector<std::string> board_paths(const std::string& folder);
 
 /// Removes this user's boards that have no member. Closing a file drops the process's locks on it,
 /// so it must spare those that the process is on.

@@ -1,5 +1,6 @@
 // macOS gives each process one figure, its footprint, in which a shared page counts only once.
 #include <libproc.h>
+#include <sys/proc.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -46,6 +47,8 @@ std::optional<Process> read_process(int pid) {
   }
   return Process{.id = {pid, info.pbi_start_tvsec * 1'000'000 + info.pbi_start_tvusec},
                  .parent = static_cast<int>(info.pbi_ppid),
+                 .user = info.pbi_uid,
+                 .stopped = info.pbi_status == SSTOP,
                  .resident = usage.ri_phys_footprint,
                  .peak = usage.ri_lifetime_max_phys_footprint};
 }

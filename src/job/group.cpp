@@ -42,13 +42,17 @@ void add_pools(Glanced& glanced, const Member& member) {
 
 }  // namespace
 
+std::optional<std::size_t> budget_in(std::uint64_t word) {
+  return word == budget_word(word & kBudgetMask) ? std::optional(word & kBudgetMask) : std::nullopt;
+}
+
 bool Root::alive() const {
   const std::optional<Process> seen = read_process(static_cast<int>(id.pid));
   return seen && seen->id == id;
 }
 
-Group::Group(const std::string& path, std::optional<Root> root)
-    : path_(path), root_(root), board_(path, root ? kKeptRows : 0) {}
+Group::Group(const std::string& path, std::optional<Root> root, bool quiet)
+    : path_(path), root_(root), board_(path, root ? kKeptRows : 0, quiet) {}
 
 Board& Group::enter() {
   board_.enter();
@@ -59,7 +63,7 @@ Board& Group::enter() {
 std::size_t Group::budget() {
   Word& shared = board_.header().budget;
   std::uint64_t word = shared;
-  if (word == budget_word(word & kBudgetMask)) return budget_ = word & kBudgetMask;
+  if (const std::optional<std::size_t> set = budget_in(word)) return budget_ = *set;
   if (budget_ != 0) shared.compare_exchange_strong(word, budget_word(budget_));
   return budget_;
 }

@@ -25,11 +25,12 @@ struct Root {
   [[nodiscard]] bool alive() const;
 };
 
-/// The processes that meet on one board: those of a job, or those of a container.
+/// The processes that meet on one board: those of a job, those of a container, or the *standalone*
+/// ones, which are in no job and meet only to be seen.
 class Group {
  public:
-  /// A container's group has no root.
-  Group(const std::string& path, std::optional<Root> root);
+  /// Only a job has a root. `quiet` is as for a Board.
+  Group(const std::string& path, std::optional<Root> root, bool quiet = false);
 
   [[nodiscard]] const std::optional<Root>& root() const { return root_; }
   [[nodiscard]] const std::string& path() const { return path_; }
@@ -85,6 +86,9 @@ class Group {
   std::shared_ptr<const Sample> sample_ GUARDED_BY(lock) = std::make_shared<Sample>();
   Time next_sample_ GUARDED_BY(lock);
 };
+
+/// Reads Header::budget. Nothing if it is unset or garbled.
+std::optional<std::size_t> budget_in(std::uint64_t word);
 
 /// The key of the host's memory.
 extern const std::uint64_t kHostKey;

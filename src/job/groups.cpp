@@ -18,6 +18,7 @@ namespace lowtide::job {
 namespace {
 
 constexpr Duration kHeartbeat = kStoppedAfter / 4;
+constexpr const char* kStandalone = "standalone";
 
 struct Groups {
   std::vector<Group*> all;
@@ -63,13 +64,22 @@ void leave_all() try {
   return;  // The next job removes them.
 }
 
-/// A job may have no member for a while, and still need the rows of those that have ended.
-bool is_in_use(const std::string& path) REQUIRES(lock) {
-  if (std::ranges::count(groups->all, path, &Group::path) > 0) return true;
+/// Nothing unless it is a job's.
+std::optional<BoardName> job_at(const std::string& path) {
   const std::string prefix = board_path("job-");
   std::istringstream name(path.starts_with(prefix) ? path.substr(prefix.size()) : "");
   Root root;
-  return read_name(name, root) && root.alive();
+  char gap = 0;
+  std::size_t depth = 0;
+  if (!read_name(name, root) || !(name >> gap >> depth)) return std::nullopt;
+  return BoardName{path, root, depth};
+}
+
+/// A job may have no member for a while, and still need the rows of those that have ended.
+bool is_in_use(const std::string& path) REQUIRES(lock) {
+  if (std::ranges::count(groups->all, path, &Group::path) > 0) return true;
+  const std::optional<BoardName> name = job_at(path);
+  return name && name->root && name->root->alive();
 }
 
 Group& find_or_add(const std::string& name, std::optional<Root> root) REQUIRES(lock) {
@@ -84,7 +94,8 @@ Group& find_or_add(const std::string& name, std::optional<Root> root) REQUIRES(l
     });
   }
   groups->all.reserve(groups->all.size() + 1);
-  return *groups->all.emplace_back(std::make_unique<Group>(path, root).release());
+  const bool quiet = name == kStandalone;
+  return *groups->all.emplace_back(std::make_unique<Group>(path, root, quiet).release());
 }
 
 // Jobs have the same root if one launcher has replaced itself with another.
@@ -203,6 +214,30 @@ Group* container(const std::string& folder) {
   struct stat status{};
   if (::stat(folder.c_str(), &status) != 0) return nullptr;
   return &find_or_add(concat("cgroup-", status.st_dev, '_', status.st_ino), std::nullopt);
+}
+
+Group& standalone() { return find_or_add(kStandalone, std::nullopt); }
+
+std::vector<BoardName> shown_boards() {
+  std::vector<BoardName> names;
+  for (const std::string& path : board_paths(board_folder())) {
+    if (std::optional<BoardName> name = job_at(path)) names.push_back(std::move(*name));
+  }
+  std::ranges::sort(names, std::greater{}, &BoardName::depth);
+  names.push_back({.path = board_path(kStandalone)});
+  return names;
+}
+
+// Closing a file drops all of the process's locks on it. So a member must look through its own
+// descriptor, and the lock keeps it from becoming a member during a visit.
+void visit_board(const std::string& path, const std::function<void(Board&)>& visit) {
+  const LockGuard guard(lock);
+  const auto own = std::ranges::find(groups->all, path, &Group::path);
+  if (own != groups->all.end()) {
+    visit((*own)->enter());
+  } else if (Board board(path, 0); board.visit()) {
+    visit(board);
+  }
 }
 
 void listen(Group& group, void (*on_ring)()) {

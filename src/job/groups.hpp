@@ -18,6 +18,22 @@ Group& begin(bool reads_at_exit = false) REQUIRES(lock);
 /// The group of the container whose cgroup is at `folder`, or null if there is no such folder.
 Group* container(const std::string& folder) REQUIRES(lock);
 
+/// The group of this user's processes that are in no job.
+Group& standalone() REQUIRES(lock);
+
+/// Where a board is, and for a job, its root and how many jobs lie around it.
+struct BoardName {
+  std::string path;
+  std::optional<Root> root;
+  std::size_t depth = 0;
+};
+
+/// The boards on which this user's processes are shown. Inner jobs come before outer ones, and the
+/// standalone processes last.
+std::vector<BoardName> shown_boards() EXCLUDES(lock);
+/// Calls `visit` under the lock, unless there is no usable board at `path`.
+void visit_board(const std::string& path, const std::function<void(Board&)>& visit) EXCLUDES(lock);
+
 /// Starts the group's thread, unless this process has it. It calls `on_ring` with no lock held.
 void listen(Group& group, void (*on_ring)()) REQUIRES(lock);
 /// Where preload::program_has_threads, `listen` only calls `on_ring`, whose thread must call this.

@@ -34,11 +34,13 @@ std::optional<Process> parse_stat(std::string_view text) {
   if (name_end == std::string_view::npos) return std::nullopt;
   std::array<std::uint64_t, 23> field{0, to_number(text)};
   text.remove_prefix(name_end + 2);
+  const bool stopped = text.starts_with('T');
   for (std::size_t i = 3; i < field.size(); ++i) field[i] = to_number(host::take_until(text, ' '));
   return Process{
       .id = {static_cast<std::int64_t>(field[1]), field[22]},
       .parent = static_cast<int>(field[4]),
       .forked = (field[9] & kForkedWithoutExec) != 0,
+      .stopped = stopped,
       .faulted = (field[10] + field[12]) * static_cast<std::size_t>(::sysconf(_SC_PAGESIZE))};
 }
 
@@ -91,6 +93,9 @@ std::optional<Process> read_process(int pid) {
   std::optional<Process> process = parse_stat(read_proc(pid, "stat"));
   if (!process) return std::nullopt;
   const std::string status = read_proc(pid, "status");
+  if (const std::size_t users = status.find("\nUid:\t"); users != std::string::npos) {
+    process->user = to_number(std::string_view(status).substr(status.find('\t', users + 6) + 1));
+  }
   process->files = status_bytes(status, "\nRssFile:");
   process->resident = excess(status_bytes(status, "\nVmRSS:"), process->files);
   process->peak = status_bytes(status, "\nVmHWM:");

@@ -45,7 +45,9 @@ struct ProcessId {
 struct Process {
   ProcessId id;
   int parent = 0;
+  std::uint64_t user = 0;    ///< The effective one.
   bool forked = false;       ///< It still runs its parent's program.
+  bool stopped = false;      ///< By a signal.
   std::size_t resident = 0;  ///< Anonymous and shared memory.
   std::size_t files = 0;     ///< Mapped files and code.
   std::size_t peak = 0;      ///< Of both together.

@@ -11,11 +11,12 @@
 #include "job/checked.hpp"
 #include "job/system.hpp"
 #include "lowtide/job.hpp"
+#include "lowtide/live.hpp"
 
 namespace lowtide::job {
 
 /// "lowtide" and a version. Change the version with anything in this file.
-inline constexpr std::uint64_t kMagic = 0x01'65'64'69'74'77'6f'6c;
+inline constexpr std::uint64_t kMagic = 0x02'65'64'69'74'77'6f'6c;
 
 inline constexpr std::size_t kMaxRows = 1024;
 inline constexpr std::size_t kMaxSeats = 14;
@@ -104,12 +105,51 @@ struct Identity {
   Command command;
 };
 
+struct DeviceStatus {
+  DeviceName name;  ///< Empty after the last device.
+  DeviceCounters counters;
+  std::uint64_t managed = 0;
+};
+
+/// What a viewer shows of a process.
+struct Status {
+  FixedText<200> stage;
+  std::array<DeviceStatus, 18> devices;
+  std::array<Range, 8> host_pools;
+};
+
+struct LeakRequest {
+  std::uint64_t number = 0;
+  Duration length{};
+};
+
+struct LeakReply {
+  std::uint64_t number = 0;
+  FixedText<9 * kKiB> findings;
+};
+
+/// Where a process and those who look at it meet.
+struct Inspection {
+  // A viewer raises `asked`. The process writes its status and any reply, and copies `asked` to
+  // `answered`. It copies it to `observed` once the status has its observed devices too.
+  Word asked;
+  Word answered;
+  Word observed;
+  Checked<Status> status;
+
+  /// The time until which the process works on the request. Its searcher keeps moving it on.
+  Word lease;
+  Checked<LeakRequest> request;
+  Checked<LeakReply> reply;
+};
+
 /// One process. Only that process writes it, but for the requests and the doorbell.
 struct alignas(4 * kKiB) Row {
   Checked<Identity> identity;
   Word heartbeat;
   Doorbell doorbell;
   std::array<Seat, kMaxSeats> seats;
+  Inspection inspection;
 };
 
 /// A process of the job that has been seen, member or not.
@@ -154,6 +194,6 @@ struct Table {
   std::array<Row, kMaxRows> rows;
 };
 
-static_assert(sizeof(Row) == 4 * kKiB);
+static_assert(sizeof(Row) == 16 * kKiB);
 
 }  // namespace lowtide::job

@@ -207,7 +207,9 @@ void PoolCore::unsubscribe(std::uint64_t id) noexcept {
 
 void PoolCore::add_tracer(Tracer& tracer) {
   const PoolGuard guard(*this);
-  const std::vector<Segment> found = segments_of(placement, streams);
+  if (std::ranges::count(tracers_, &tracer) > 0) return;
+  std::vector<Segment> found;
+  if (tracer.wants_whole_state()) found = segments_of(placement, streams);
   tracers_.push_back(&tracer);
   schedule.outside_seen = 0;
   update_warm_paths();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 
 #include "backend/backend.hpp"
@@ -88,6 +89,7 @@ class PoolCore final : private Store::Owner {
   std::uint64_t subscribe(Event event, Callback callback);
   void unsubscribe(std::uint64_t id) noexcept;
   /// The tracer first receives every live block. No call reaches it after `remove_tracer` returns.
+  /// Adding it again changes nothing.
   void add_tracer(Tracer& tracer);
   void remove_tracer(Tracer& tracer);
   [[nodiscard]] ClassStats class_stats();
@@ -111,7 +113,9 @@ class PoolCore final : private Store::Owner {
 
   // These need it.
 
-  [[nodiscard]] bool traced() const REQUIRES(lock) { return !tracers_.empty(); }
+  [[nodiscard]] bool traced() const REQUIRES(lock) {
+    return std::ranges::any_of(tracers_, &Tracer::wants_whole_state);
+  }
   [[nodiscard]] std::vector<Range> owned_ranges() const REQUIRES(lock);
   /// Throws InvalidPointer.
   BlockSize live_block(Address block) const REQUIRES(lock);

@@ -206,22 +206,26 @@ void Share::publish() noexcept try {
   return;  // The next operation tries again.
 }
 
-// The reverse of a reader's order, so that a claim that moves between two words is never missed.
-void Share::describe(Seat& seat) {
+PoolFigures Share::figures() {
   const Stats stats = parts_.ledger.snapshot();
   parts_.ledger.update(lifetime_);
-  job::write_figures(seat, {.allocated = stats.allocated.current,
-                            .reserved = stats.reserved.current,
-                            .cached = cached(),
-                            .peak_allocated = lifetime_.figures.peak,
-                            .peak_reserved = lifetime_.figures.peak_reserved,
-                            .hits = excess(stats.blocks.total, stats.misses + inherited_hits_),
-                            .misses = stats.misses - inherited_misses_});
+  return {.allocated = stats.allocated.current,
+          .reserved = stats.reserved.current,
+          .cached = cached(),
+          .peak_allocated = lifetime_.figures.peak,
+          .peak_reserved = lifetime_.figures.peak_reserved,
+          .hits = excess(stats.blocks.total, stats.misses + inherited_hits_),
+          .misses = stats.misses - inherited_misses_};
+}
+
+// The reverse of a reader's order, so that a claim that moves between two words is never missed.
+void Share::describe(Seat& seat) {
+  job::write_figures(seat, figures());
   for (std::size_t index = 0; parts_.traits.host && index < seat.ranges.size(); ++index) {
     seat.ranges[index] = Seat::pack(parts_.owned.at(index));
   }
   const Claims now = claims();
-  seat.pending = stats.pending.current;
+  seat.pending = parts_.ledger.snapshot().pending.current;
   seat.unshared = unshared_;
   seat.inherited = parts_.store->committed() - now.committed;
   if (parts_.paging != nullptr) seat.on_base_pages = parts_.paging->on_base_pages();

@@ -84,6 +84,8 @@ class Share {
   /// Writes to the boards if a claim has changed. Otherwise it makes no system call.
   void publish_changes() noexcept EXCLUDES(job::lock);
   void publish() noexcept EXCLUDES(job::lock);
+  /// Its counters, over the life of this process. They have no device.
+  PoolFigures figures();
   /// Writes to a seat that is on no shared board.
   void describe(job::Seat& seat);
 

@@ -14,6 +14,9 @@ class Tracer {
  public:
   virtual ~Tracer() = default;
 
+  /// If not, it hears neither of the blocks that are live as it is added, nor of outside memory.
+  [[nodiscard]] virtual bool wants_whole_state() const noexcept { return true; }
+
   /// A stream's number may pass to another stream once no block uses it.
   virtual void on_allocated(Address block, std::size_t size, StreamId stream,
                             PrivatePool owner) noexcept = 0;

@@ -1,5 +1,6 @@
 #include "runtime/background.hpp"
 
+#include <array>
 #include <condition_variable>
 #include <cstdlib>
 #include <memory>
@@ -21,7 +22,7 @@ constexpr Duration kLongestSleep = 2 * kCollectInterval;
 /// exiting thread holds.
 constexpr Duration kExitTimeout = std::chrono::milliseconds(500);
 
-constinit std::atomic<Duration (*)()> first_visit = nullptr;
+constinit std::array<std::atomic<Duration (*)()>, 2> duties{};
 
 class Thread final : public Scheduler {
  public:
@@ -77,8 +78,8 @@ void Thread::run() {
     job::start_waiting_listeners();
     interval = kLongestSleep;
     visiting_ = true;
-    if (const auto visit = first_visit.load(); visit != nullptr && !exiting_) {
-      interval = std::min(interval, visit());
+    for (Duration (*const attend)() : duties) {
+      if (attend != nullptr && !exiting_) interval = std::min(interval, attend());
     }
     registry::visit_each([&](PoolCore& pool) {
       if (!exiting_) interval = std::min(interval, maintain(pool));
@@ -119,10 +120,7 @@ Scheduler& scheduler() { return the_thread(); }
 
 void wake() { the_thread().wake(); }
 
-void visit_first(Duration (*visit)()) {
-  first_visit = visit;
-  the_thread().start();
-}
+void assign(Duty duty, Duration (*attend)()) { duties[static_cast<std::size_t>(duty)] = attend; }
 
 void stop_at_exit() { the_thread().stop_at_exit(); }
 

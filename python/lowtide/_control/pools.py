@@ -8,6 +8,7 @@ import contextlib
 from lowtide import _core, accelerators
 from lowtide._base.session import is_interactive
 from lowtide._control.pressure import collect_garbage_before_failing
+from lowtide._control.showing import show_process
 from lowtide.accelerators import host, mps
 from lowtide.accelerators.table import CUDA, HOST, PINNED
 
@@ -22,6 +23,7 @@ def ready_host_pool(**host_settings: object) -> None:
     _configure(HOST, host_settings, set_by="lowtide.install()")
     host.manage()
     _add_last_resorts(HOST)
+    show_process()
     # PyTorch's own teardown takes about 100 MiB, which would otherwise come on top of the cache.
     atexit.unregister(_empty_host_cache)
     atexit.register(_empty_host_cache)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import atexit
-import itertools
-
 from lowtide import _core, accelerators
+from lowtide._control import dispatcher
 from lowtide._control.garbage import collect_garbage
 from lowtide.accelerators.table import HOST
 
@@ -15,9 +13,6 @@ if TYPE_CHECKING:
 
     from lowtide.accelerators.protocol import DeviceName
 
-# The pool knows a callback only by its token; see bindings/python_callback.hpp.
-_handles: dict[int, PressureHandle] = {}
-_tokens = itertools.count()
 _collectors: dict[str, PressureHandle] = {}
 
 
@@ -29,24 +24,28 @@ class PressureHandle:
     def __init__(
         self, device: DeviceName, callback: Callable[[int], object], *, last_resort: bool
     ) -> None:
-        self._token = next(_tokens)
+        self._token = next(dispatcher.tokens)
         self._subscription = (
             _core.shared_pool(HOST).subscribe(self._token, last_resort)
             if (name := accelerators.managed_name(device)) == HOST
             else _core.SharedSubscription(name, self._token, last_resort)
         )
+        # The entry also keeps the subscription alive once the caller has dropped the handle.
         self._callback = callback
-        _handles[self._token] = self
+        dispatcher.callbacks[self._token] = self._call
 
     def remove(self) -> None:
         self._subscription.reset()
-        _handles.pop(self._token, None)
+        dispatcher.callbacks.pop(self._token, None)
 
     def __enter__(self) -> PressureHandle:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.remove()
+
+    def _call(self, size: int) -> None:
+        self._callback(size)
 
 
 def on_pressure(
@@ -94,12 +93,3 @@ def _with_size_argument(callback: Callable[..., object]) -> Callable[[int], obje
     raise TypeError(
         f"a pressure callback takes no argument, or one: the size in bytes. This takes {signature}"
     )
-
-
-def _dispatch(token: int, size: int) -> None:
-    if handle := _handles.get(token):
-        handle._callback(size)
-
-
-_core.set_dispatcher(_dispatch)
-atexit.register(_core.close_dispatcher)

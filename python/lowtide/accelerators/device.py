@@ -71,6 +71,9 @@ class Accelerator(Device):
     def fullness(self) -> dict[str, Any]:
         return self.library.fullness(self.index)
 
+    def capacity(self) -> int:
+        return self.library.capacity(self.index)
+
     def empty_cache(self) -> int:
         before = self.read().get(RESERVED, 0)
         self.library.empty_cache(self.index)

@@ -53,6 +53,10 @@ class Device(Protocol):
         """Any of `used`, `capacity`, `source`, `driver` and `recommended_max`."""
         return {}
 
+    def capacity(self) -> int:
+        """Of an observed device, or 0. Unlike `fullness`, it is safe on any thread at any time."""
+        return 0
+
     def settings(self) -> list[SettingState]:
         return []
 

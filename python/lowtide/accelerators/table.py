@@ -76,6 +76,11 @@ class Library:
         with self._module.device(index):
             self._module.empty_cache()
 
+    def capacity(self, index: int) -> int:
+        """From the properties that the framework keeps, since the driver may be in a capture."""
+        properties = getattr(self._module, "get_device_properties", None)
+        return int(getattr(properties(index), "total_memory", 0)) if properties else 0
+
     def fullness(self, index: int) -> dict[str, int]:
         """Any of `used`, `capacity`, `driver` and `recommended_max`."""
         if not hasattr(self._module, "mem_get_info"):
@@ -150,6 +155,9 @@ class Metal(Library):
     def empty_cache(self, index: int) -> None:
         self._module.empty_cache()
 
+    def capacity(self, index: int) -> int:
+        return self.fullness(index).get("capacity", 0)
+
     def fullness(self, index: int) -> dict[str, int]:
         driver = self._module.driver_allocated_memory()
         figures = {"used": driver, "driver": driver}
@@ -182,7 +190,7 @@ class Paddle(Library):
         self._module.empty_cache()
 
     def fullness(self, index: int) -> dict[str, int]:
-        return {"capacity": self._module.get_device_properties(index).total_memory}
+        return {"capacity": self.capacity(index)}
 
 
 KINDS: dict[str, tuple[str, type[Library]]] = {

@@ -11,7 +11,7 @@ import sys
 from lowtide._base.errors import AdapterError
 from lowtide._core import TraceError, version
 
-_COMMANDS = ("run", "info", "replay", "report", "export", "prepare")
+_COMMANDS = ("run", "top", "leaks", "metrics", "info", "replay", "report", "export", "prepare")
 
 # A shell's status for a command that SIGPIPE has ended.
 _READER_GONE = 141
