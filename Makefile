@@ -59,7 +59,7 @@ test-cpp test-asan test-tsan: system-build system-test
 	cmake --build build/$@
 	ctest --test-dir build/$@ --parallel $(JOBS) --output-on-failure --no-tests=error --progress
 
-test-python: system-peers install $(STAMPS)/requirements-test
+test-python: system-peers build/prometheus install $(STAMPS)/requirements-test
 	$(BIN)/python -m pytest tests/python tests/tools
 
 # Debian's Linux under QEMU. Nothing touches this machine's own cgroups.
@@ -69,7 +69,10 @@ test-kernel test-kernel-long: build/guest-kernel install $(STAMPS)/requirements-
 	$(BIN)/python -m pytest tests/kernel $(KERNEL_OPTIONS)
 
 build/guest-kernel: | system-kernel
-	tools/fetch-guest-kernel.sh $@
+	tools/fetch-debian-package.sh linux-image-amd64 $@
+
+build/prometheus:
+	tools/fetch-debian-package.sh prometheus $@
 
 # Long tests
 

@@ -80,6 +80,8 @@ LOWTIDE_API std::string job_variable();
 /// Makes this process the root of a job, which lies within the job that it is in already.
 /// If it `reads_at_exit`, by a call of `account`, the figures of ended processes are kept for it.
 LOWTIDE_API void begin_job(bool reads_at_exit = false);
+/// Lets viewers find this process's job before it has a pool. It leaves no thread or descriptor.
+LOWTIDE_API void announce_job();
 /// Lists this process in its job now, rather than when a pool first grows. To `watch` is to start
 /// the thread that follows the job's peak and its budget.
 LOWTIDE_API void join_job(bool watch);

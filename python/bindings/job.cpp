@@ -87,6 +87,7 @@ void bind_job(nb::module_& module) {
   module.def("check_budget", &check_budget, nb::arg("label"), nb::arg("value"));
   module.def("job_variable", &job_variable);
   module.def("begin_job", &begin_job, nb::arg("reads_at_exit") = false);
+  module.def("announce_job", &announce_job);
   module.def("join_job", &join_job, nb::arg("watch"));
   module.def("update_job", &update_job, nb::call_guard<ReleasedGil>());
   module.def("report_observed_device", &report_observed_device, nb::arg("figures"));

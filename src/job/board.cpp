@@ -56,6 +56,13 @@ bool remove_unless_used(int file, const std::string& path) {
          status.st_uid == ::geteuid() && status.st_nlink > 0 && ::unlink(path.c_str()) == 0;
 }
 
+void remove_if_stale(const std::string& path) {
+  const int file = ::open(path.c_str(), kOpenFlags);
+  if (file < 0) return;
+  remove_unless_used(file, path);
+  ::close(file);
+}
+
 Table* map_private_table() {
   void* table = ::mmap(nullptr, sizeof(Table), kReadWrite, kPrivate, -1, 0);
   if (table == MAP_FAILED) throw std::bad_alloc();
@@ -98,6 +105,12 @@ void Board::enter() {
     problem = open_and_join();
   }
   if (!problem.empty()) go_alone(problem);
+}
+
+void Board::announce() {
+  if (gave_up_ || !alone()) return;
+  const int file = ::open(path_.c_str(), kOpenFlags | O_CREAT, 0600);
+  announced_ = file >= 0 && ::close(file) == 0;
 }
 
 bool Board::visit() {
@@ -248,10 +261,16 @@ std::optional<Member> Board::member_at(std::size_t index) const {
 void Board::leave() noexcept {
   gave_up_ = true;
   if (!alone() && check() != Damage::kClosed) remove_unless_used(file_, path_);
+  if (alone() && announced_) remove_if_stale(path_);
 }
 
 std::string board_path(std::string_view name) {
   return concat(board_folder(), '/', name_prefix(), name);
+}
+
+bool is_private_file(const std::string& path) {
+  struct stat status{};
+  return ::lstat(path.c_str(), &status) == 0 && is_private(status);
 }
 
 std::vector<std::string> board_paths(const std::string& folder) {
@@ -268,11 +287,7 @@ std::vector<std::string> board_paths(const std::string& folder) {
 void remove_stale_boards(const std::string& folder,
                          const std::function<bool(const std::string&)>& spare) noexcept try {
   for (const std::string& path : board_paths(folder)) {
-    if (spare(path)) continue;
-    const int file = ::open(path.c_str(), kOpenFlags);
-    if (file < 0) continue;
-    remove_unless_used(file, path);
-    ::close(file);
+    if (!spare(path)) remove_if_stale(path);
   }
 } catch (const std::exception&) {
   return;  // The next process tries again.

@@ -39,6 +39,9 @@ class Board {
   /// process may have forked or closed its descriptors, and anyone may have damaged the file.
   void enter();
 
+  /// Makes the file, empty, so that viewers find the job before any process is on its board. It
+  /// keeps no descriptor.
+  void announce();
   /// In place of `enter`, for a process that only looks: it takes no row, and neither makes nor
   /// removes the file. Returns whether the table is safe to touch.
   bool visit();
@@ -63,7 +66,7 @@ class Board {
   /// Nothing if it has ended.
   [[nodiscard]] std::optional<Member> owner_of(const Seat& seat) const;
 
-  void reset_in_child() { joined_ = false; }
+  void reset_in_child() { joined_ = announced_ = false; }
   /// Removes the file, unless another process is on the board, and never makes it again. The row
   /// stays until the process ends, as its memory does.
   void leave() noexcept;
@@ -91,12 +94,16 @@ class Board {
   bool gave_up_;
   bool joined_ = false;
   bool visiting_ = false;
+  bool announced_ = false;
   std::size_t own_ = 0;
   std::uint64_t generation_ = 0;
 };
 
 /// The path of this user's board of that name.
 std::string board_path(std::string_view name);
+
+/// Whether it is a plain file that only this user can open.
+bool is_private_file(const std::string& path);
 
 /// The paths of all that is named as a board of this user's.
 std::vector<std::string> board_paths(const std::string& folder);

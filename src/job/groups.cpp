@@ -221,7 +221,8 @@ Group& standalone() { return find_or_add(kStandalone, std::nullopt); }
 std::vector<BoardName> shown_boards() {
   std::vector<BoardName> names;
   for (const std::string& path : board_paths(board_folder())) {
-    if (std::optional<BoardName> name = job_at(path)) names.push_back(std::move(*name));
+    std::optional<BoardName> name = job_at(path);
+    if (name && is_private_file(path)) names.push_back(std::move(*name));
   }
   std::ranges::sort(names, std::greater{}, &BoardName::depth);
   names.push_back({.path = board_path(kStandalone)});

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
+#include "base/bytes.hpp"
 #include "base/clock.hpp"
 #include "lowtide/leaks.hpp"
 
@@ -43,6 +45,20 @@ class Floors {
  private:
   std::vector<Level> lowest_;
   Level level_;
+};
+
+/// The floors of a figure that is only read now and then, relative to its first reading.
+class SampledFloors {
+ public:
+  void set(std::size_t slot, std::size_t bytes) {
+    if (!first_) first_ = bytes;
+    floors_.set(slot, {.bytes = difference(bytes, *first_)});
+  }
+  [[nodiscard]] const Floors& floors() const { return floors_; }
+
+ private:
+  std::optional<std::size_t> first_;
+  Floors floors_;
 };
 
 /// The order of a report's lists.

@@ -29,22 +29,6 @@ constexpr Duration kTeardown = 1s;
 constexpr std::size_t kLeastOfPart = 4 * kMiB;
 constexpr double kSearchWalkShare = 0.03;
 
-/// Floors for a figure that is only sampled.
-class Sampled {
- public:
-  void set(std::size_t slot, std::size_t bytes) {
-    if (!first_) first_ = bytes;
-    floors_.set(slot, {.bytes = difference(bytes, *first_)});
-  }
-  [[nodiscard]] Growth growth(std::size_t count, const live::Slots& slots) const {
-    return floors_.growth(count, slots.seconds_each(), kLeastOfPart);
-  }
-
- private:
-  std::optional<std::size_t> first_;
-  live::Floors floors_;
-};
-
 Duration checked_length(std::chrono::duration<double> length) {
   const double seconds = length.count();
   if (!(seconds >= kShortestSearch / 1.0s && seconds <= kLongestSearch / 1.0s)) {
@@ -106,7 +90,7 @@ class LeakSearch::State {
     if (process == nullptr) {
       throw InvalidArgument(concat(
           "process ", pid, " is not managed by lowtide. Start it with `lowtide run`, or have it ",
-          "call lowtide.install(). Under `lowtide run`, it is managed once it imports PyTorch"));
+          "call lowtide.install()"));
     }
     if (process->stopped) {
       throw InvalidArgument(concat("process ", pid, " is stopped, so nothing in it can grow"));
@@ -178,6 +162,9 @@ class LeakSearch::State {
   }
 
   [[nodiscard]] LeakReport judge(std::size_t count) const {
+    const auto growth_of = [&](const live::SampledFloors& sampled) {
+      return sampled.floors().growth(count, slots_.seconds_each(), kLeastOfPart);
+    };
     LeakReport report{.obstacle = obstacle(),
                       .command = command_,
                       .seconds = static_cast<double>(count) * slots_.seconds_each()};
@@ -186,11 +173,11 @@ class LeakSearch::State {
       report.lines = findings_->lines;
     }
     for (const auto& [name, part] : parts_) {
-      const Growth growth = part.growth(count, slots_);
+      const Growth growth = growth_of(part);
       if (growth.trend != Trend::kFlat) report.parts.push_back({growth, name});
     }
     for (const auto& [pid, peer] : peers_) {
-      const Growth growth = peer.memory.growth(count, slots_);
+      const Growth growth = growth_of(peer.memory);
       if (growth.trend == Trend::kGrowing) report.processes.push_back({growth, pid, peer.command});
     }
     std::ranges::sort(report.parts, live::matters_more);
@@ -201,7 +188,7 @@ class LeakSearch::State {
 
   struct Peer {
     std::string command;
-    Sampled memory;
+    live::SampledFloors memory;
   };
 
   const int pid_;
@@ -211,7 +198,7 @@ class LeakSearch::State {
   std::optional<live::Lease> lease_;
   live::Slots slots_{};
   std::optional<live::Findings> findings_;
-  std::map<std::string, Sampled> parts_;
+  std::map<std::string, live::SampledFloors> parts_;
   std::map<int, Peer> peers_;
   /// The first is from just before any teardown could have begun.
   std::deque<std::pair<Time, LeakReport>> recent_;

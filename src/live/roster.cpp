@@ -25,10 +25,10 @@ void each_member(const job::Board& board,
 Roster Roster::read() {
   Roster roster;
   for (const job::BoardName& name : job::shown_boards()) {
+    Board& entry = roster.boards.emplace_back(Board{name});
     job::visit_board(name.path, [&](const job::Board& board) {
-      const job::Header& header = board.header();
-      roster.boards.push_back({name, job::budget_in(header.budget).value_or(0),
-                               header.use.load().value_or(job::HostUse{}).total});
+      entry.budget = job::budget_in(board.header().budget).value_or(0);
+      entry.used = board.header().use.load().value_or(job::HostUse{}).total;
       each_member(board, [&](const job::Identity& identity, const Member& /*member*/) {
         Listed listed{.board = roster.boards.size() - 1};
         if (identity.rank >= 0) listed.rank = static_cast<int>(identity.rank);

@@ -75,6 +75,11 @@ void begin_job(bool reads_at_exit) {
   job::begin(reads_at_exit);
 }
 
+void announce_job() {
+  const LockGuard guard(job::lock);
+  for (job::Group* each : job::jobs()) each->board().announce();
+}
+
 void join_job(bool watch) {
   const std::vector<job::Group*> jobs = own_jobs();
   if (jobs.empty()) return;

@@ -34,6 +34,8 @@ def begin_as_main() -> None:
     # With no budget, the program gets no new thread or descriptor until it has a pool.
     if budget.is_set():
         _core.join_job(watch=True)
+    else:
+        _core.announce_job()
     if not os.environ.get("_LOWTIDE_QUIET"):
         _at_own_exit(_summarise)
 

@@ -124,10 +124,10 @@ def _next_steps(found: Figures) -> Iterator[str]:
         yield _NEXT_FOR_PART.get(part["name"], _NEXT_FOR_DEVICE).format(pid=pid, name=part["name"])
     for process in found["processes"][:1]:
         yield f"Next: `lowtide leaks {process['pid']}`."
-    settled = found["verdict"] != "cannot_tell" and not found["not_leaks"]
-    if not settled and found["verdict"] in ("none", "cannot_tell") and found["obstacle"] != "ended":
+    in_doubt = {"cannot_tell": True, "none": found["not_leaks"]}.get(found["verdict"])
+    if in_doubt and found["obstacle"] != "ended":
         longer = max(30, 4 * round(found["seconds"]))
-        yield f"A search must span several steps or epochs: `lowtide leaks {pid} --seconds {longer}`."
+        yield f"To span more steps or epochs: `lowtide leaks {pid} --seconds {longer}`."
 
 
 def _table(entries: list[Figures]) -> list[str]:
