@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+_RESULTS = {"take_misuse": ctypes.c_char_p, "leaks": ctypes.c_char_p, "use": ctypes.c_int}
 
 
 def cuda_headers():
@@ -46,7 +47,7 @@ def is_loaded():
 def __getattr__(name):
     """The functions of driver/standin.h, less their prefix. Strings and large numbers convert."""
     function = getattr(ctypes.CDLL(None), f"standin_{name}")
-    function.restype = ctypes.c_char_p if name in ("take_misuse", "leaks") else ctypes.c_uint64
+    function.restype = _RESULTS.get(name, ctypes.c_uint64)
 
     def call(*arguments):
         result = function(

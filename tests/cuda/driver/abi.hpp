@@ -62,6 +62,8 @@ inline constexpr int kCaptureRelaxed = 2;
 
 inline constexpr int kHasVirtualMemory = 102;
 inline constexpr int kHasDescriptors = 103;
+inline constexpr int kHasRdmaOnVirtualMemory = 110;
+inline constexpr int kHasRdma = 116;
 
 inline constexpr int kPinnedAllocation = 1;
 inline constexpr int kDescriptorHandle = 1;
@@ -79,7 +81,9 @@ struct AllocationProperties {
   int handle_types;
   Location location;
   void* win32_metadata;
-  std::array<unsigned char, 8> flags;
+  unsigned char compression;
+  unsigned char rdma;
+  std::array<unsigned char, 6> reserved;
 };
 
 struct AccessDescription {

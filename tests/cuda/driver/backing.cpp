@@ -27,7 +27,7 @@ Backing::Backing(int device, std::size_t size) : device_(device), size_(size), c
   static const int common = create_file("standin-cuda");
   static std::size_t end = 0;
   Device& card = machine().devices.at(device);
-  if (size > card.available()) fail(kOutOfMemory);
+  if (size + machine().settings.unusable > card.available()) fail(kOutOfMemory);
   card.used += size;
   file_ = common;
   start_ = end;

@@ -67,9 +67,11 @@ void forbid_implicit_wait(const Stream& stream) {
 void capture(Stream& stream, const Recipe& recipe) {
   Capture& into = *stream.capture;
   if (into.invalidated) fail(kCaptureInvalidated);
-  for (const auto& region : recipe().uses) {
-    ++region->in_flight;
-    into.uses.push_back(region);
+  for (const Use& use : recipe().uses) {
+    for (const auto& region : use.regions) {
+      ++region->in_flight;
+      into.uses.push_back(region);
+    }
   }
   into.recipes.push_back(recipe);
   ++stream.progress[&stream];

@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 
 #include "machine.hpp"
+#include "standin.h"
 
 namespace standin {
 namespace {
@@ -16,6 +17,7 @@ struct Range {
   Regions regions;
 
   [[nodiscard]] bool pageable() const { return regions.empty(); }
+  [[nodiscard]] Use use(bool writes) const { return {start, size, writes, regions}; }
 
   /// Calls `on_host` or `on_device` for each stretch of [offset, offset + length).
   void visit(std::size_t offset, std::size_t length, const auto& on_host,
@@ -106,8 +108,8 @@ void copy(Side to, Side from, std::size_t size, Handle handle) {
   submit(stream, [=] {
     const Range target = check(to, kReadWrite);
     const Range source = check(from, kRead);
-    Regions uses = target.regions;
-    uses.insert(uses.end(), source.regions.begin(), source.regions.end());
+    std::vector<Use> uses = {target.use(true), source.use(false)};
+    std::erase_if(uses, [](const Use& use) { return use.regions.empty(); });
     const auto run = [=] {
       if (staged) {
         target.write(0, *staged);
@@ -120,7 +122,7 @@ void copy(Side to, Side from, std::size_t size, Handle handle) {
         target.write(done, chunk);
       }
     };
-    return Operation{run, uses};
+    return Operation{run, uses, "a copy"};
   });
   if (!stream->capture && check(to, kReadWrite).pageable()) finish_stream(stream);
 }
@@ -143,13 +145,53 @@ void fill(Address start, Word word, std::size_t count, Handle handle) {
       for (std::size_t done = 0; done < size; done += kChunk)
         target.write(done, std::as_bytes(std::span(words)).first(std::min(kChunk, size - done)));
     };
-    return Operation{run, target.regions};
+    return Operation{run, {target.use(true)}, "a fill"};
+  });
+}
+
+bool was_vacated(Address address) {
+  const bool found = std::ranges::any_of(machine().vacated, [&](const auto& range) {
+    return range.first <= address && address < range.second;
+  });
+  return found && (is_reserved(address, 1) || !host_has(address));
+}
+
+bool is_pointer(const StandinUse& use, int device) {
+  using Doubt = StandinUse::Doubt;
+  if (use.doubt == Doubt::none) return true;
+  if (const auto region = region_at(use.start))
+    return use.doubt == Doubt::some || may_reach(*region, device, kRead, Engine::kernel);
+  return use.doubt == Doubt::some && was_vacated(use.start);
+}
+
+void launch(Handle handle, const char* name, const std::vector<StandinUse>& uses) {
+  const auto stream = stream_at(handle);
+  submit(stream, [=, device = stream->device] {
+    Operation kernel{.name = name};
+    for (const StandinUse& use : uses) {
+      if (!is_pointer(use, device)) continue;
+      const int access = use.writes ? kReadWrite : kRead;
+      kernel.uses.push_back(
+          checked(use.start, use.size, device, access, Engine::kernel).use(use.writes));
+    }
+    return kernel;
   });
 }
 
 }  // namespace
 
 extern "C" {
+
+int standin_launch(void* stream, const char* name, const StandinUse* uses, std::size_t count) {
+  return call("cuLaunchKernel", Needs::context,
+              [&] { launch(reinterpret_cast<Handle>(stream), name, {uses, uses + count}); });
+}
+
+int standin_use(void* stream, const void* start, std::size_t size, int writes) {
+  const StandinUse use{reinterpret_cast<Address>(start), size, writes != 0,
+                       StandinUse::Doubt::none};
+  return standin_launch(stream, "a kernel", &use, 1);
+}
 
 Result cuMemcpyAsync(Address to, Address from, std::size_t size, Handle stream) {
   return call(__func__, Needs::context, [&] { copy({to}, {from}, size, stream); });

@@ -158,6 +158,8 @@ int current_device() {
 int attribute(int which) {
   const auto& changed = machine().settings.attributes;
   if (changed.contains(which)) return changed.at(which);
+  if (which == kHasRdma || which == kHasRdmaOnVirtualMemory)
+    return static_cast<int>(machine().settings.rdma);
   const auto* found = std::ranges::find(kAttributes, which, &std::pair<int, int>::first);
   return found != kAttributes.end() ? found->second : 0;
 }

@@ -26,8 +26,16 @@ std::uint64_t from_environment(const char* name, std::uint64_t otherwise) {
 }
 
 void restore_settings(Machine& m) {
-  m.settings = {.devices = static_cast<int>(from_environment("STANDIN_CUDA_DEVICES", 2)),
-                .late = from_environment("STANDIN_CUDA_LATE", 0) != 0};
+  m.settings = {
+      .devices = static_cast<int>(from_environment("STANDIN_CUDA_DEVICES", 2)),
+      .late = from_environment("STANDIN_CUDA_LATE", 0) != 0,
+      .blocking = from_environment("STANDIN_CUDA_BLOCKING", 0) != 0,
+      .races = from_environment("STANDIN_CUDA_RACES", 1) != 0,
+      .rdma = from_environment("STANDIN_CUDA_RDMA", 1) != 0,
+      .pinned_resident = from_environment("STANDIN_CUDA_PINNED_RESIDENT", 1) != 0,
+      .pinned_capacity = from_environment("STANDIN_CUDA_PINNED_CAPACITY", std::uint64_t{4} << 30),
+      .unusable = from_environment("STANDIN_CUDA_UNUSABLE", 0),
+      .patience = from_environment("STANDIN_CUDA_PATIENCE", 20)};
   for (Device& device : m.devices) {
     device.capacity = from_environment("STANDIN_CUDA_CAPACITY", std::uint64_t{16} << 30);
     device.outside = 0;
@@ -100,10 +108,14 @@ Thread& this_thread() {
 
 void fail(Result error) { throw Failure(error); }
 
-void misuse(Result error, std::string_view what) {
-  const std::string line = std::string(this_thread().function) + ": " + std::string(what) + "\n";
+void report(std::string_view who, std::string_view what) {
+  const std::string line = std::string(who) + ": " + std::string(what) + "\n";
   std::fprintf(stderr, "CUDA misuse: %s", line.c_str());
   machine().misuse += line;
+}
+
+void misuse(Result error, std::string_view what) {
+  report(this_thread().function, what);
   fail(error);
 }
 
@@ -139,10 +151,11 @@ void standin_watch(void (*watcher)(const char*)) { the_watcher = watcher; }
 
 void standin_reset() {
   const Locked m;
+  for (const auto& stream : m->busy) stream->held = false;
   finish_device(-1);
   restore_settings(machine());
-  for (const auto& [handle, stream] : m->streams) stream->late.reset();
-  for (const Device& device : m->devices) device.legacy->late.reset();
+  for (const auto& [handle, stream] : m->streams) stream->restore();
+  for (const Device& device : m->devices) device.legacy->restore();
   m->functions.clear();
   m->misuse.clear();
 }
@@ -157,6 +170,16 @@ void standin_set_capacity(int device, std::uint64_t bytes) {
 void standin_set_outside(int device, std::uint64_t bytes) {
   Locked()->devices.at(device).outside = bytes;
 }
+void standin_set_unusable(std::uint64_t bytes) { Locked()->settings.unusable = bytes; }
+void standin_set_pinned_capacity(std::uint64_t bytes) {
+  Locked()->settings.pinned_capacity = bytes;
+}
+void standin_set_pinned_resident(int resident) {
+  Locked()->settings.pinned_resident = resident != 0;
+}
+void standin_set_rdma(int offered) { Locked()->settings.rdma = offered != 0; }
+void standin_set_blocking(int blocking) { Locked()->settings.blocking = blocking != 0; }
+void standin_set_races(int reported) { Locked()->settings.races = reported != 0; }
 void standin_set_granule(std::uint64_t bytes) { Locked()->settings.granule = bytes; }
 void standin_set_attribute(int attribute, int value) {
   Locked()->settings.attributes[attribute] = value;
@@ -173,6 +196,12 @@ void standin_set_late(int late) {
 void standin_set_stream_late(void* stream, int late) {
   const Locked m;
   stream_at(reinterpret_cast<Handle>(stream))->late = late != 0;
+  advance();
+}
+
+void standin_hold_stream(void* stream, int held) {
+  const Locked m;
+  stream_at(reinterpret_cast<Handle>(stream))->held = held != 0;
   advance();
 }
 
@@ -214,10 +243,7 @@ std::uint64_t standin_used(int device) { return Locked()->devices.at(device).use
 
 std::uint64_t standin_pinned() {
   const Locked m;
-  std::uint64_t bytes = 0;
-  for (const auto& [start, region] : m->regions)
-    if (!region->backing) bytes += region->size;
-  return bytes;
+  return pinned_bytes();
 }
 
 int standin_locate(const void* pointer, int* device) {

@@ -11,6 +11,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -56,19 +57,35 @@ struct Region {
 };
 using Regions = std::vector<std::shared_ptr<Region>>;
 
+/// Bytes of a device's memory, or of pinned memory, that an operation reads or writes.
+struct Use {
+  Address start;
+  std::size_t size;
+  bool writes;
+  Regions regions;
+
+  [[nodiscard]] Address end() const { return start + size; }
+  [[nodiscard]] bool overlaps(Address from, Address to) const { return start < to && from < end(); }
+};
+
 // Work
 
 struct Stream;
+
+/// A vector clock: how many of each stream's operations are known to come first, by its serial.
+using Order = std::map<std::uint64_t, std::uint64_t>;
 
 /// A stream's work up to a count of operations.
 struct Point {
   std::shared_ptr<Stream> stream;
   std::uint64_t count = 0;
+  Order order;
 };
 
 struct Operation {
   std::function<void()> run;
-  Regions uses;
+  std::vector<Use> uses;
+  const char* name = "";
   std::vector<Point> after;
   bool on_host = false;  ///< Runs on a thread of its own, and may block.
 };
@@ -96,7 +113,10 @@ struct Stream {
   int priority = 0;
   bool legacy = false;
   std::uint64_t id = 0;
+  std::uint64_t serial = 0;  ///< Given with its first operation.
+  Order order;               ///< Of its last operation.
   std::optional<bool> late;
+  bool held = false;
   std::deque<Operation> queue;
   std::uint64_t completed = 0;
   std::uint64_t demanded = 0;  ///< So many operations run even if the stream is late.
@@ -106,6 +126,10 @@ struct Stream {
   Progress progress;
 
   [[nodiscard]] std::uint64_t submitted() const { return completed + queue.size(); }
+  void restore() {
+    late.reset();
+    held = false;
+  }
 };
 
 /// The legacy stream and the blocking streams of its device wait for each other.
@@ -145,7 +169,13 @@ struct Settings {
   std::size_t granule = std::size_t{2} << 20;
   bool peers = true;
   bool late = false;
-  std::uint64_t patience = 20;
+  bool blocking = false;
+  bool races = true;
+  bool rdma = true;
+  bool pinned_resident = true;
+  std::size_t pinned_capacity = 0;
+  std::size_t unusable = 0;
+  std::uint64_t patience = 0;
   std::map<int, int> attributes;
 };
 
@@ -171,6 +201,7 @@ struct Machine {
   Handle next_handle = 0x1000;
   std::map<Address, std::size_t> reservations;
   std::map<Address, std::shared_ptr<Region>> regions;
+  std::set<std::pair<Address, Address>> vacated;  ///< Where a device's memory has been.
   std::map<Handle, std::shared_ptr<Allocation>> allocations;
   std::map<Handle, std::shared_ptr<Stream>> streams;
   Handle destroyed_stream = 0;  ///< The next stream gets this, even if the last one's work runs on.
@@ -201,6 +232,8 @@ Thread& this_thread();
 
 /// Ends the call with an error that a correct program may meet.
 [[noreturn]] void fail(Result error);
+/// Logs a fault that a real driver would not notice.
+void report(std::string_view who, std::string_view what);
 /// Ends the call with an error, and logs it as the caller's fault.
 [[noreturn]] void misuse(Result error, std::string_view what);
 inline void require(bool condition, Result error, std::string_view what) {
@@ -237,6 +270,7 @@ int attribute(int which);
 
 std::shared_ptr<Region> region_at(Address address);
 bool is_reserved(Address address, std::size_t size);
+std::size_t pinned_bytes();
 Address allocate(int device, std::size_t size);
 void deallocate(Address address);
 
@@ -252,6 +286,19 @@ void finish(const Point& point);
 void finish_stream(const std::shared_ptr<Stream>& stream);
 /// With -1, every device.
 void finish_device(int device);
+/// For the calls that may wait for a device's work.
+void may_block(int device);
+
+// races.cpp
+
+/// Reports the queued work of other streams that `operation` races with.
+void check_races(const Stream& stream, const Operation& operation);
+/// Makes the host fault on the pinned memory that a newly queued operation uses.
+void guard_from_host(const Operation& operation);
+/// Lifts that for an operation that is about to run.
+void open_to_host(const Operation& operation);
+/// Restores it, once the operation has left its queue, for the work that remains.
+void guard_again(const Operation& finished);
 
 // capture.cpp
 

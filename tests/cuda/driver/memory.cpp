@@ -46,11 +46,20 @@ void require_idle(const Region& region) {
   require(region.in_flight == 0, kIllegalState, "work that has not completed uses the memory");
 }
 
+void forget(const Region& region) {
+  const Address start = region.start;
+  if (region.backing) machine().vacated.emplace(start, region.end());
+  machine().regions.erase(start);
+}
+
 void remove_region(const Region& region) {
   require_idle(region);
-  const Address start = region.start;
-  if (region.kind != Kind::registered) munmap(reinterpret_cast<void*>(start), region.size);
-  machine().regions.erase(start);
+  if (region.kind != Kind::registered) munmap(reinterpret_cast<void*>(region.start), region.size);
+  forget(region);
+}
+
+void require_lockable(std::size_t size) {
+  if (pinned_bytes() + size > machine().settings.pinned_capacity) fail(kOutOfMemory);
 }
 
 bool overlaps_a_region(Address start, std::size_t size) {
@@ -74,6 +83,8 @@ void require_valid(const AllocationProperties& properties) {
   device_at(properties.location.id);
   const int shareable = attribute(kHasDescriptors) != 0 ? kDescriptorHandle : 0;
   if ((properties.handle_types & ~shareable) != 0) fail(kNotSupported);
+  require(properties.rdma == 0 || attribute(kHasRdmaOnVirtualMemory) != 0, kInvalidDevice,
+          "the device offers no RDMA");
 }
 
 /// The mappings that tile a range exactly.
@@ -114,6 +125,13 @@ bool is_reserved(Address address, std::size_t size) {
   const auto next = machine().reservations.upper_bound(address);
   return next != machine().reservations.begin() &&
          address + size <= std::prev(next)->first + std::prev(next)->second;
+}
+
+std::size_t pinned_bytes() {
+  std::size_t bytes = 0;
+  for (const auto& [start, region] : machine().regions)
+    if (!region->backing) bytes += region->size;
+  return bytes;
 }
 
 Address allocate(int device, std::size_t size) {
@@ -218,7 +236,8 @@ Result cuMemUnmap(Address start, std::size_t size) {
     forbid_if_capturing();
     const Regions mappings = mappings_in(start, size);
     for (const auto& mapping : mappings) require_idle(*mapping);
-    for (const auto& mapping : mappings) machine().regions.erase(mapping->start);
+    for (const auto& mapping : mappings) forget(*mapping);
+    may_block(mappings[0]->backing->device());
   });
 }
 
@@ -235,6 +254,7 @@ Result cuMemSetAccess(Address start, std::size_t size, const AccessDescription* 
         mapping->access[location.id] = flags;
       }
     }
+    for (const AccessDescription& grant : std::span(grants, count)) may_block(grant.location.id);
   });
 }
 
@@ -285,6 +305,7 @@ Result cuMemAlloc_v2(Address* address, std::size_t size) {
   return call(__func__, Needs::context, [&] {
     forbid_if_capturing();
     require(size > 0, kInvalidValue, "the size is 0");
+    may_block(current_device());
     *address = allocate(current_device(), size);
   });
 }
@@ -347,7 +368,10 @@ Result cuMemHostAlloc(Address* address, std::size_t size, unsigned /*flags*/) {
   return call(__func__, Needs::context, [&] {
     forbid_if_capturing();
     require(size > 0, kInvalidValue, "the size is 0");
+    may_block(current_device());
+    require_lockable(size);
     const Address start = claim_addresses(size, host_page(), PROT_READ | PROT_WRITE);
+    if (machine().settings.pinned_resident) std::memset(reinterpret_cast<void*>(start), 0, size);
     *address = add_region({Kind::pinned, start, size});
   });
 }
@@ -356,13 +380,16 @@ Result cuMemFreeHost(Address address) {
   return call(__func__, Needs::context, [&] {
     forbid_if_capturing();
     remove_region(region_starting(address, Kind::pinned));
+    may_block(-1);
   });
 }
 
 Result cuMemHostRegister_v2(Address address, std::size_t size, unsigned /*flags*/) {
   return call(__func__, Needs::context, [&] {
     forbid_if_capturing();
+    may_block(current_device());
     if (overlaps_a_region(address, size)) fail(kHostMemoryAlreadyRegistered);
+    require_lockable(size);
     add_region({Kind::registered, address, size});
   });
 }
@@ -372,6 +399,7 @@ Result cuMemHostUnregister(Address address) {
     forbid_if_capturing();
     if (!region_at(address)) fail(kHostMemoryNotRegistered);
     remove_region(region_starting(address, Kind::registered));
+    may_block(-1);
   });
 }
 }

@@ -8,7 +8,24 @@ using Clock = std::chrono::steady_clock;
 
 bool reached(const Point& point) { return !point.stream || point.stream->completed >= point.count; }
 
-Point end_of(const std::shared_ptr<Stream>& stream) { return {stream, stream->submitted()}; }
+Point end_of(const std::shared_ptr<Stream>& stream) {
+  return {stream, stream->submitted(), stream->order};
+}
+
+void count_uses(const Operation& operation, int change) {
+  for (const Use& use : operation.uses)
+    for (const auto& region : use.regions) region->in_flight += change;
+}
+
+void put_in_order(Stream& stream, const Operation& next) {
+  if (stream.serial == 0) stream.serial = machine().issue();
+  for (const Point& point : next.after) {
+    if (reached(point)) continue;
+    for (const auto& [other, count] : point.order)
+      stream.order[other] = std::max(stream.order[other], count);
+  }
+  stream.order[stream.serial] = stream.submitted() + 1;
+}
 
 std::vector<Point> ends_of_work(int device) {
   std::vector<Point> ends;
@@ -25,8 +42,10 @@ bool demand(const Point& point) {
 }
 
 void complete_first(Stream& stream) {
-  for (const auto& region : stream.queue.front().uses) --region->in_flight;
+  const Operation finished = std::move(stream.queue.front());
   stream.queue.pop_front();
+  count_uses(finished, -1);
+  guard_again(finished);
   ++stream.completed;
   stream.queries = 0;
 }
@@ -45,7 +64,7 @@ void run_on_host(const std::shared_ptr<Stream>& stream) {
 
 /// Returns whether anything changed.
 bool step(const std::shared_ptr<Stream>& stream) {
-  if (stream->queue.empty() || stream->on_host) return false;
+  if (stream->queue.empty() || stream->on_host || stream->held) return false;
   const bool demanded = stream->completed < stream->demanded;
   if (!demanded && stream->late.value_or(machine().settings.late)) return false;
   const Operation& first = stream->queue.front();
@@ -54,6 +73,7 @@ bool step(const std::shared_ptr<Stream>& stream) {
   if (first.on_host) {
     run_on_host(stream);
   } else {
+    open_to_host(first);
     if (first.run) first.run();
     complete_first(*stream);
   }
@@ -132,10 +152,13 @@ void submit(const std::shared_ptr<Stream>& stream, const Recipe& recipe) {
   }
   forbid_implicit_wait(*stream);
   Operation operation = recipe();
-  for (const auto& region : operation.uses) ++region->in_flight;
+  count_uses(operation, 1);
   auto& busy = machine().busy;
   for (const auto& other : busy)
     if (implicitly_ordered(*stream, *other)) operation.after.push_back(end_of(other));
+  put_in_order(*stream, operation);
+  check_races(*stream, operation);
+  guard_from_host(operation);
   if (stream->queue.empty()) busy.push_back(stream);
   stream->queue.push_back(std::move(operation));
   advance();
@@ -161,6 +184,10 @@ void finish_device(int device) {
   std::ranges::for_each(ends, demand);
   advance();
   std::ranges::for_each(ends, finish);
+}
+
+void may_block(int device) {
+  if (machine().settings.blocking) finish_device(device);
 }
 
 extern "C" {

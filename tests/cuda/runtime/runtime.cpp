@@ -1,5 +1,5 @@
 // CUDA's runtime, as far as PyTorch needs it without kernels. It is a thin layer over the driver's
-// stand-in, which makes all of the checks. A kernel's launch succeeds and does nothing.
+// stand-in, which makes all of the checks. A kernel uses memory, and computes nothing.
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 
@@ -9,12 +9,18 @@
 #include <mutex>
 #include <utility>
 
+#include "kernels.hpp"
 #include "standin.h"
 
 // NOLINTBEGIN(readability-*, bugprone-reserved-identifier): the runtime's own names.
 namespace {
 
 [[gnu::tls_model("initial-exec")]] thread_local int current = 0;
+[[gnu::tls_model("initial-exec")]] thread_local bool has_launched = false;
+/// The streams of the launches whose arguments are being evaluated.
+thread_local std::array<cudaStream_t, 8> configured;
+thread_local std::size_t configurations = 0;
+thread_local bool bound = false;
 thread_local cudaError_t last_error = cudaSuccess;
 
 cudaError_t result(CUresult of_driver) {
@@ -39,7 +45,6 @@ CUresult start() {
 /// Makes a call with the thread's device current, which creates its context.
 template <typename Function, typename... Arguments>
 cudaError_t call(Function function, Arguments... arguments) {
-  thread_local bool bound = false;
   if (start() != CUDA_SUCCESS) return result(start());
   if (!std::exchange(bound, true)) cuCtxSetCurrent(primary(current));
   return result(function(arguments...));
@@ -91,6 +96,7 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, 
 cudaError_t cudaGetDeviceCount(int* count) { return without_context(cuDeviceGetCount, count); }
 
 cudaError_t cudaGetDevice(int* device) {
+  if (has_launched) standin::wipe_stack();  // Each of PyTorch's operators begins here.
   *device = current;
   return cudaSuccess;
 }
@@ -304,20 +310,40 @@ cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
 
 // Kernels
 
-void** __cudaRegisterFatBinary(void*) {
-  static void* nothing = nullptr;
-  return &nothing;
-}
+void** __cudaRegisterFatBinary(void* binary) { return static_cast<void**>(binary); }
 void __cudaRegisterFatBinaryEnd() {}
 void __cudaUnregisterFatBinary() {}
-void __cudaRegisterFunction() {}
 void __cudaRegisterVar() {}
-cudaError_t __cudaPushCallConfiguration() { return cudaSuccess; }
-cudaError_t __cudaPopCallConfiguration() { return cudaSuccess; }
-cudaError_t __cudaGetKernel() { return cudaSuccess; }
-cudaError_t __cudaLaunchKernel() { return cudaSuccess; }
-cudaError_t cudaLaunchKernel(const void*, dim3, dim3, void**, size_t, cudaStream_t) {
+void __cudaRegisterFunction(void** binary, const void* function, char*, const char* name) {
+  standin::register_kernel(function, binary, name);
+}
+
+cudaError_t __cudaPushCallConfiguration(dim3, dim3, size_t, cudaStream_t stream) {
+  configured.at(configurations++) = stream;
   return cudaSuccess;
+}
+cudaError_t __cudaPopCallConfiguration(dim3*, dim3*, size_t*, cudaStream_t* stream) {
+  *stream = configured.at(--configurations);
+  return cudaSuccess;
+}
+cudaError_t __cudaGetKernel(const void** kernel, const void* function) {
+  *kernel = function;
+  return cudaSuccess;
+}
+
+cudaError_t cudaLaunchKernel(const void* function, dim3, dim3, void** arguments, size_t,
+                             cudaStream_t stream) {
+  has_launched = true;
+  return call(
+      [&] { return static_cast<CUresult>(standin::launch_kernel(function, arguments, stream)); });
+}
+cudaError_t __cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** arguments,
+                               size_t shared, cudaStream_t stream) {
+  return cudaLaunchKernel(kernel, grid, block, arguments, shared, stream);
+}
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* how, const void* function,
+                                void** arguments) {
+  return cudaLaunchKernel(function, how->gridDim, how->blockDim, arguments, 0, how->stream);
 }
 }
 // NOLINTEND(readability-*, bugprone-reserved-identifier)
