@@ -94,8 +94,11 @@ class LOWTIDE_API LeakSearch {
   std::unique_ptr<State> state_;
 };
 
-/// The index in `stack`, which is innermost first and not empty, of the line to blame: the
-/// innermost of the program's own, or else the innermost outside the framework.
+// Which line to blame. Each gives an index in `stack`, which is innermost first and not empty.
+
+/// The innermost frame outside PyTorch, NumPy and CuPy.
+LOWTIDE_API std::size_t calling_frame(const std::vector<Frame>& stack);
+/// The innermost frame outside every installed package, or else the calling frame.
 LOWTIDE_API std::size_t own_frame(const std::vector<Frame>& stack);
 
 }  // namespace lowtide

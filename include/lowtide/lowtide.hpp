@@ -7,6 +7,8 @@
 #include "lowtide/error.hpp"
 #include "lowtide/events.hpp"
 #include "lowtide/job.hpp"
+#include "lowtide/leaks.hpp"
+#include "lowtide/live.hpp"
 #include "lowtide/memory_resource.hpp"
 #include "lowtide/pool.hpp"
 #include "lowtide/pool_defaults.hpp"

@@ -28,6 +28,13 @@ void introspect(std::uint64_t token) {
   set_introspection({[] { observer->post(); }, &python_call_sites});
 }
 
+std::size_t calling_file(const std::vector<nb::bytes>& files) {
+  std::vector<Frame> stack;
+  stack.reserve(files.size());
+  for (const nb::bytes& file : files) stack.push_back({.file = {file.c_str(), file.size()}});
+  return calling_frame(stack);
+}
+
 void bind_views(nb::module_& module) {
   nb::class_<DeviceView>(module, "DeviceView")
       .def(nb::init<>())
@@ -137,6 +144,7 @@ void bind_live(nb::module_& module) {
   bind_views(module);
   bind_growth(module);
   bind_search(module);
+  module.def("calling_frame", &calling_file, nb::arg("files"));
   module.def("show_process", &show_process);
   module.def("introspect", &introspect, nb::arg("token"));
   module.def(

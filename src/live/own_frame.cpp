@@ -30,12 +30,15 @@ bool is_programs_own(const Frame& frame) {
 
 }  // namespace
 
+std::size_t calling_frame(const std::vector<Frame>& stack) {
+  const auto found = std::ranges::find_if(stack, is_outside_framework);
+  return found == stack.end() ? 0 : static_cast<std::size_t>(found - stack.begin());
+}
+
 std::size_t own_frame(const std::vector<Frame>& stack) {
-  for (const auto is_wanted : {&is_programs_own, &is_outside_framework}) {
-    const auto found = std::ranges::find_if(stack, is_wanted);
-    if (found != stack.end()) return static_cast<std::size_t>(found - stack.begin());
-  }
-  return 0;
+  const auto found = std::ranges::find_if(stack, is_programs_own);
+  return found == stack.end() ? calling_frame(stack)
+                              : static_cast<std::size_t>(found - stack.begin());
 }
 
 }  // namespace lowtide

@@ -98,7 +98,9 @@ def _rows(process: Figures, trends: Trends, *, cut: bool) -> Iterator[_Row]:
         "pid": str(process["pid"]),
         "rank": "" if process["rank"] is None else str(process["rank"]),
         "rss": _short(process["rss"]),
-        "stage": "…" + stage[1 - _LONGEST_STAGE :] if cut and len(stage) > _LONGEST_STAGE else stage,
+        "stage": "…" + stage[1 - _LONGEST_STAGE :]
+        if cut and len(stage) > _LONGEST_STAGE
+        else stage,
         "command": "(stopped) " * process["stopped"] + printable(process["command"]),
     } | {part: _short(process["account"][part]) for part in PARTS}
     for name in sorted({HOST, *devices}, key=lambda name: (name != HOST, len(name), name)):

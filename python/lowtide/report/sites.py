@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from typing import TypedDict
 
-from lowtide._core import Trace
+from lowtide._core import Trace, calling_frame
 from lowtide.traces.values import Frame
 
 _MAX_TEXT = 160
 # The smaller sites are only added up, so that a million of them take no longer.
 _MAX_SITES = 5000
-_FRAMEWORK = re.compile(r"(^|[/\\])(torch|numpy|cupy)[/\\]|^<(frozen|built-in)")
 _UNKNOWN: Frame = "", 0, "(no call site was recorded)"
 _OTHERS: Frame = "", 0, "(all other call sites)"
 
@@ -57,6 +55,5 @@ def _row(frame: Frame, stack: list[Frame], size: int = 0, blocks: int = 0) -> Si
 
 
 def _user_frame(stack: list[Frame]) -> Frame:
-    """The innermost frame that is not the framework's own."""
-    own = (frame for frame in stack if frame[0] and not _FRAMEWORK.search(frame[0]))
-    return next(own, stack[0] if stack else _UNKNOWN)
+    files = [file.encode(errors="replace") for file, _, _ in stack]
+    return stack[calling_frame(files)] if stack else _UNKNOWN
