@@ -34,7 +34,8 @@ struct GrownLine : Growth {
   std::vector<Frame> stack;  ///< The one that kept the most. Innermost first, and perhaps cut.
 };
 
-/// Memory that has no lines: "other", "shared" or "mapped" as in an account, or an observed device.
+/// Memory that has no lines: "other", "shared" or "mapped" as in an account, an observed device,
+/// or "tensors" for older ones that are being written for the first time.
 struct GrownPart : Growth {
   std::string name;
 };

@@ -1,10 +1,10 @@
 #include "python_callback.hpp"
 
+#include <pthread.h>
 #include <unistd.h>
 
 #include <chrono>
 #include <cstdlib>
-#include <optional>
 #include <thread>
 #include <utility>
 
@@ -22,8 +22,8 @@ constexpr auto kWaitForGil = 2s;
 constexpr auto kWaitForCallback = 10s;
 constexpr auto kNap = 100us;
 
-PyObject* the_dispatcher = nullptr;                   // Never released.
-const PyInterpreterState* the_interpreter = nullptr;  // The dispatcher's.
+PyObject* the_dispatcher = nullptr;             // Never released.
+PyInterpreterState* the_interpreter = nullptr;  // The dispatcher's.
 std::atomic<bool> closed = false;
 thread_local bool is_helper = false;
 
@@ -42,6 +42,40 @@ bool holds_gil() {
   // From 3.12 a sub-interpreter may have a GIL of its own.
   return running != nullptr && running == PyGILState_GetThisThreadState() &&
          running->interp == the_interpreter;
+}
+
+// Making a thread's state takes a lock of Python's without the GIL. Before 3.12, the child of a
+// fork that finds it taken hangs. So a fork waits for a helper that is doing that, and helpers for
+// forks.
+std::atomic<int> entering = 0;
+std::atomic<int> forking = 0;
+
+void keep_forks_from_entries() {
+  const auto before = [] {
+    ++forking;
+    // Under tracemalloc, the helper may be waiting for the GIL that this thread holds.
+    for (auto left = 100ms + 0us; entering > 0 && left > 0us; left -= kNap) {
+      std::this_thread::sleep_for(kNap);
+    }
+  };
+  pthread_atfork(before, [] { --forking; }, [] { forking = entering = 0; });
+}
+
+/// For a new thread. Returns with the GIL.
+void enter_python() {
+  for (++entering; forking > 0; ++entering) {
+    --entering;
+    std::this_thread::sleep_for(kNap);
+  }
+  PyThreadState* state = PyThreadState_New(the_interpreter);
+  --entering;
+  if (state == nullptr) throw std::bad_alloc();
+  PyEval_RestoreThread(state);
+}
+
+void leave_python() {
+  PyThreadState_Clear(PyThreadState_Get());
+  PyThreadState_DeleteCurrent();
 }
 
 /// No exception can pass through the allocator, so Python is told to raise this one as soon as
@@ -84,6 +118,7 @@ void dispatch(std::uint64_t token, std::size_t size, ThreadId requester) {
 void PythonCallback::set_dispatcher(nb::callable dispatcher) {
   the_dispatcher = dispatcher.release().ptr();
   the_interpreter = PyInterpreterState_Get();
+  if (PY_VERSION_HEX < 0x030C0000) keep_forks_from_entries();
 }
 
 void PythonCallback::close() { closed = true; }
@@ -117,19 +152,21 @@ void PythonCallback::start_helper(std::size_t size) const {
   const auto help = [token = token_, helper = helper_, size,
                      requester = PyThread_get_thread_ident(), process = getpid()] {
     is_helper = true;
-    std::optional<PyGILState_STATE> gil;
+    bool entered = false;
     try {
       if (!closed) {
-        gil = PyGILState_Ensure();
+        enter_python();
+        entered = true;
         helper->in_python = true;
         dispatch(token, size, requester);
         // The callback has forked. The thread that made the request does not exist in the child.
         if (getpid() != process) std::_Exit(EXIT_SUCCESS);
-        PyGILState_Release(*std::exchange(gil, {}));
+        entered = false;
+        leave_python();
       }
     } catch (...) {
       park_if_closed();
-      if (gil) PyGILState_Release(*gil);
+      if (entered) leave_python();
     }
     helper->process = 0;
     ++helper->finished;

@@ -10,6 +10,7 @@ from prometheus_client import registry
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from lowtide import _core
+from lowtide._base.text import printable
 from lowtide._live.figures import Figures, look
 from lowtide.accelerators.table import HOST
 
@@ -92,5 +93,5 @@ def _families(series: list[tuple[list[str], Figures]]) -> Iterator[Metric]:
     )
     for labels, figures in series:
         if figures["stage"] and "allocated" in figures:
-            staged.add_metric([*labels, figures["stage"]], figures["allocated"])
+            staged.add_metric([*labels, printable(figures["stage"])], figures["allocated"])
     yield staged

@@ -48,7 +48,7 @@ bool read_line(std::istream& text, GrownLine& line) {
 }  // namespace
 
 std::string encode(const Findings& findings, std::size_t room) {
-  std::string text = concat(findings.allocations, ' ', findings.cut_short);
+  std::string text = concat(findings.allocations, ' ', findings.cut_short, ' ', findings.own_bytes);
   for (const GrownLine& line : findings.lines) {
     const std::string more = encode(line, text.size() < room / 2 ? room / kStackShare : 0);
     if (text.size() + more.size() > room) break;
@@ -61,7 +61,7 @@ Findings decode(const std::string& text) {
   std::istringstream words(text);
   words.imbue(std::locale::classic());
   Findings findings;
-  words >> findings.allocations >> findings.cut_short;
+  words >> findings.allocations >> findings.cut_short >> findings.own_bytes;
   for (GrownLine line; read_line(words, line); line = {}) findings.lines.push_back(line);
   return findings;
 }

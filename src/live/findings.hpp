@@ -10,7 +10,8 @@ namespace lowtide::live {
 /// What a process tells its searcher.
 struct Findings {
   std::uint64_t allocations = 0;
-  bool cut_short = false;  ///< By too many live blocks.
+  bool cut_short = false;     ///< By too many live blocks.
+  std::size_t own_bytes = 0;  ///< What the records of blocks have taken of the process's heap.
   std::vector<GrownLine> lines;
 };
 

@@ -27,7 +27,10 @@ constexpr Duration kLongestStep = 500ms;
 constexpr Duration kTeardown = 1s;
 /// A healthy program's heap wanders by less than this.
 constexpr std::size_t kLeastOfPart = 4 * kMiB;
+/// Steady growth of less than that, but of this much, may be a slow leak.
+constexpr std::size_t kLeastDoubted = kMiB;
 constexpr double kSearchWalkShare = 0.03;
+constexpr const char* kWrittenTensors = "tensors";
 
 Duration checked_length(std::chrono::duration<double> length) {
   const double seconds = length.count();
@@ -67,7 +70,10 @@ double rate_of(const std::vector<Entry>& entries, Trend trend) {
 Verdict verdict_of(const LeakReport& report, std::size_t slots) {
   const double lines = rate_of(report.lines, Trend::kGrowing);
   const double parts = rate_of(report.parts, Trend::kGrowing);
-  if (lines + parts > 0) return lines >= parts ? Verdict::kTensors : Verdict::kOutside;
+  if (lines + parts > 0) {
+    const bool in_tensors = lines >= parts || report.parts.front().name == kWrittenTensors;
+    return in_tensors ? Verdict::kTensors : Verdict::kOutside;
+  }
   if (rate_of(report.processes, Trend::kGrowing) > 0) return Verdict::kOtherProcess;
   const bool unclear =
       rate_of(report.lines, Trend::kUnclear) + rate_of(report.parts, Trend::kUnclear) > 0;
@@ -96,7 +102,6 @@ class LeakSearch::State {
       throw InvalidArgument(concat("process ", pid, " is stopped, so nothing in it can grow"));
     }
     command_ = process->command;
-    if (!process->devices.empty()) lease_.emplace(live::Roster::read(), id_, length);
     slots_ = {std::chrono::steady_clock::now(), length};
     take_reading();
   }
@@ -120,30 +125,43 @@ class LeakSearch::State {
  private:
   void take_reading() {
     const bool renewed = !lease_ || lease_->renew();
-    const Time now = std::chrono::steady_clock::now();
     const std::vector<JobView> jobs = viewer_.look();
     const ProcessView* process = find_process(jobs, pid_);
     const std::optional<job::Process> still = job::read_process(pid_);
     ended_ = process == nullptr || !still || still->id != id_;
+    const bool has_first_pool = !ended_ && !lease_ && !process->devices.empty();
+    if (has_first_pool) begin_with_lines();
+    const Time now = std::chrono::steady_clock::now();
     const std::size_t slot = slots_.at(now);
     over_ = ended_ || !renewed || slot == live::Slots::kCount;
     if (ended_ && !recent_.empty()) return;
 
-    if (!ended_) sample(slot, jobs.front(), *process);
     if (const std::optional<live::Findings> found = lease_ ? lease_->findings() : std::nullopt) {
       findings_ = found;
     }
+    if (!ended_) sample(slot, jobs.front(), *process);
     stopped_ = stopped_ || !renewed || (!ended_ && process->stopped);
     recent_.emplace_back(now, judge(slot));
     while (recent_.size() > 1 && now - recent_[1].first > kTeardown) recent_.pop_front();
   }
 
+  /// The search starts over if the process had no pool at first.
+  void begin_with_lines() {
+    lease_.emplace(live::Roster::read(), id_, slots_.length);
+    slots_.start = std::chrono::steady_clock::now();
+    parts_.clear();
+    peers_.clear();
+  }
+
   void sample(std::size_t slot, const JobView& job, const ProcessView& process) {
-    parts_["other"].set(slot, process.parts.other);
+    parts_["other"].set(slot, excess(process.parts.other, findings_ ? findings_->own_bytes : 0));
     parts_["shared"].set(slot, process.parts.shared);
     parts_["mapped"].set(slot, process.parts.mapped_written);
     for (const DeviceView& device : process.devices) {
       if (!device.managed) parts_[device.name].set(slot, device.allocated);
+      // It rises only as tensors from before the search are written, whatever is allocated.
+      const std::size_t written = kMaxBlockSize + process.parts.tensors - device.reserved;
+      if (device.name == "cpu") parts_[kWrittenTensors].set(slot, written);
     }
     std::map<int, Peer> peers;
     for (const ProcessView& other : job.processes) {
@@ -163,7 +181,11 @@ class LeakSearch::State {
 
   [[nodiscard]] LeakReport judge(std::size_t count) const {
     const auto growth_of = [&](const live::SampledFloors& sampled) {
-      return sampled.floors().growth(count, slots_.seconds_each(), kLeastOfPart);
+      Growth growth = sampled.floors().growth(count, slots_.seconds_each(), kLeastDoubted);
+      if (growth.bytes < kLeastOfPart) {
+        growth.trend = growth.trend == Trend::kGrowing ? Trend::kUnclear : Trend::kFlat;
+      }
+      return growth;
     };
     LeakReport report{.obstacle = obstacle(),
                       .command = command_,
@@ -174,7 +196,8 @@ class LeakSearch::State {
     }
     for (const auto& [name, part] : parts_) {
       const Growth growth = growth_of(part);
-      if (growth.trend != Trend::kFlat) report.parts.push_back({growth, name});
+      const Trend least = name == kWrittenTensors ? Trend::kGrowing : Trend::kLevelled;
+      if (growth.trend >= least) report.parts.push_back({growth, name});
     }
     for (const auto& [pid, peer] : peers_) {
       const Growth growth = growth_of(peer.memory);

@@ -12,6 +12,8 @@ constexpr std::size_t kLeastOfLine = 256 * kKiB;
 constexpr std::size_t kSlotsOfStack = 20;
 /// No pool's blocks are smaller.
 constexpr std::size_t kSmallestBlock = 64;
+/// A node of a hash map, with its share of the present and the outgrown tables.
+constexpr std::size_t kBytesOfRecord = 56;
 
 Level changed_by(Level level, std::size_t size, std::int64_t blocks) {
   return {level.bytes + blocks * static_cast<std::int64_t>(std::max(size, kSmallestBlock)),
@@ -83,6 +85,7 @@ void LineTracker::Device::on_allocated(Address block, std::size_t size, StreamId
   tracker.follow([&] {
     Stack& stack = tracker.current_stack(*this);
     blocks[block] = &stack;
+    most_blocks = std::max(most_blocks, blocks.size());
     stack.level = changed_by(stack.level, size, 1);
     stack.line->level = changed_by(stack.line->level, size, 1);
     changed.push_back(&stack);
@@ -146,6 +149,7 @@ Findings LineTracker::findings() {
   const LockGuard guard(lock_);
   Findings findings{.allocations = allocations_, .cut_short = cut_at_.has_value()};
   for (const auto& [name, device] : devices_) {
+    findings.own_bytes += device.most_blocks * kBytesOfRecord;
     for (GrownLine& line : grown_lines(device, cut_at_.value_or(slot_now()))) {
       line.device = name;
       findings.lines.push_back(std::move(line));

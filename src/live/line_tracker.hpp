@@ -68,6 +68,7 @@ class LineTracker {
     std::map<Frame, Line, FrameOrder> lines;
     std::unordered_map<std::uint64_t, Stack> stacks;  ///< By fingerprint.
     std::unordered_map<Address, Stack*> blocks;
+    std::size_t most_blocks = 0;
     Tally replaced;  ///< Blocks from before the search that have been freed.
     std::vector<Stack*> changed;
   };

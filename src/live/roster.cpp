@@ -30,7 +30,7 @@ Roster Roster::read() {
       entry.budget = job::budget_in(board.header().budget).value_or(0);
       entry.used = board.header().use.load().value_or(job::HostUse{}).total;
       each_member(board, [&](const job::Identity& identity, const Member& /*member*/) {
-        Listed listed{.board = roster.boards.size() - 1};
+        Listed listed{.board = roster.boards.size() - 1, .command = identity.command.str()};
         if (identity.rank >= 0) listed.rank = static_cast<int>(identity.rank);
         roster.processes.try_emplace(identity.id, listed);
       });

@@ -13,6 +13,7 @@ namespace lowtide::live {
 /// A process that has a row, on the innermost of its boards.
 struct Listed {
   std::size_t board = 0;  ///< An index of Roster::boards.
+  std::string command;
   std::optional<int> rank;
 };
 

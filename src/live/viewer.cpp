@@ -5,6 +5,7 @@
 #include "job/census.hpp"
 #include "job/tree.hpp"
 #include "live/roster.hpp"
+#include "live/walker.hpp"
 #include "lowtide/live.hpp"
 
 namespace lowtide {
@@ -12,8 +13,6 @@ namespace {
 
 using job::Process;
 using job::ProcessId;
-
-constexpr std::size_t kLongestCommand = 1000;
 
 /// A job, and the processes of which it is the innermost.
 struct Family {
@@ -74,15 +73,20 @@ job::Glanced glanced(const Process& process, const job::Status& status) {
   return seen;
 }
 
-/// The last walk of its page tables, moved to fit its counters.
-MemoryParts parts_of(const job::Glanced& now, const job::Sample& sample) {
-  job::Sample own;
-  if (const auto found = sample.processes.find(now.process.id); found != sample.processes.end()) {
-    const job::Sample::Entry& then = found->second;
-    own = {.processes = {*found}, .parts = then.parts};
-    own.unmapped = excess(then.parts.budgeted() + then.overlap, then.before.process.resident);
+job::Glance glance_at(const std::vector<Family>& families,
+                      std::map<ProcessId, live::Answer>& answers) {
+  job::Glance glance;
+  for (const Family& family : families) {
+    for (const Process& process : family.processes) {
+      job::Glanced seen = glanced(process, answers[process.id].status.value_or(job::Status{}));
+      const auto parent = std::ranges::find(
+          glance, process.parent, [](const job::Glanced& of) { return of.process.id.pid; });
+      if (process.forked && seen.pools.empty() && parent != glance.end())
+        seen.pools = parent->pools;
+      glance.push_back(std::move(seen));
+    }
   }
-  return job::likely_parts({now}, own);
+  return glance;
 }
 
 }  // namespace
@@ -99,7 +103,9 @@ class Viewer::State {
       for (const Process& process : family.processes) ids.push_back(process.id);
     }
     std::map<ProcessId, live::Answer> answers = roster.ask(ids);
-    const std::map<ProcessId, MemoryParts> parts = measure(families, answers);
+    const job::Glance glance = glance_at(families, answers);
+    walker_.update(glance);
+    auto seen = glance.begin();
 
     std::vector<JobView> jobs;
     for (const Family& family : families) {
@@ -108,11 +114,15 @@ class Viewer::State {
         const auto pid = static_cast<int>(process.id.pid);
         const live::Answer& answer = answers[process.id];
         ProcessView view{.pid = pid,
-                         .command = job::short_command(pid).substr(0, kLongestCommand),
+                         .command = walker_.command(process.id),
                          .stopped = answer.stopped || process.stopped,
                          .rss = process.resident + process.files,
-                         .parts = parts.at(process.id)};
-        if (roster.processes.contains(process.id)) view.rank = roster.processes.at(process.id).rank;
+                         .parts = walker_.parts(*seen++)};
+        if (const auto listed = roster.processes.find(process.id);
+            listed != roster.processes.end()) {
+          view.rank = listed->second.rank;
+          if (view.command.empty()) view.command = listed->second.command;
+        }
         if (answer.status) fill_in(view, *answer.status);
         job.used += view.parts.budgeted();
         job.processes.push_back(std::move(view));
@@ -140,40 +150,9 @@ class Viewer::State {
     return families;
   }
 
-  std::map<ProcessId, MemoryParts> measure(const std::vector<Family>& families,
-                                           std::map<ProcessId, live::Answer>& answers) {
-    job::Glance glance;
-    for (const Family& family : families) {
-      for (const Process& process : family.processes) {
-        job::Glanced seen = glanced(process, answers[process.id].status.value_or(job::Status{}));
-        const auto parent = std::ranges::find(
-            glance, process.parent, [](const job::Glanced& of) { return of.process.id.pid; });
-        if (process.forked && seen.pools.empty() && parent != glance.end()) {
-          seen.pools = parent->pools;
-        }
-        glance.push_back(std::move(seen));
-      }
-    }
-
-    const Time start = std::chrono::steady_clock::now();
-    const bool walks = start >= next_walk_;
-    if (walks) {
-      sample_ = job::take_sample(glance, [] {});
-      const Duration cost = std::chrono::steady_clock::now() - start;
-      next_walk_ = start + std::chrono::duration_cast<Duration>(cost / options_.walk_share);
-    }
-    std::map<ProcessId, MemoryParts> parts;
-    for (const job::Glanced& each : glance) {
-      const ProcessId id = each.process.id;
-      parts[id] = walks ? sample_.processes.at(id).parts : parts_of(each, sample_);
-    }
-    return parts;
-  }
-
   const Options options_;
   job::Tree tree_;
-  job::Sample sample_;
-  Time next_walk_ = Time::min();
+  live::Walker walker_{options_.walk_share};
 };
 
 Viewer::Viewer() : Viewer(Options{}) {}

@@ -228,6 +228,21 @@ def test_a_stored_error_gives_way_to_the_next_request():
 
 
 @forked
+def test_a_kept_locals_survives_the_clearing_of_its_frame():
+    from lowtide._control import tracebacks
+
+    def fail(rate):
+        settings.append(locals())
+        raise MemoryError
+
+    settings = []
+    with pytest.raises(MemoryError) as caught:
+        fail(0.1)
+    assert tracebacks.clear(tracebacks.ended_frames([caught.value]))
+    assert settings[0]["rate"] == 0.1
+
+
+@forked
 def test_an_idle_server_gives_back_the_memory_of_failed_requests():
     import fastapi
     import uvicorn

@@ -24,6 +24,7 @@ from support import LOWTIDE, PROGRAMS, TIMEOUT, GiB, MiB, output_of, python, run
 WATCHED = PROGRAMS / "watched.py"
 PROMETHEUS = Path(__file__).parents[2] / "build/prometheus/usr/bin/prometheus"
 ODD = '[bold]"é\\\x1b[2J\n{x}'
+LABEL = r'train/[bold]"é\\x1b[2J\n{x}'
 
 
 @contextmanager
@@ -103,8 +104,8 @@ def test_top_in_a_terminal_draws_a_trend_and_restores_the_terminal(job):
 
 def test_a_narrow_terminal_keeps_the_main_columns(job):
     figures = json.loads(output_of(run(LOWTIDE, "top", "--json")))
-    header = draw(figures, Trends(), 80).plain.splitlines()[0]
-    assert len(header) <= 80
+    header, *rows = draw(figures, Trends(), 80).plain.splitlines()
+    assert max(map(len, [header, *rows])) <= 80
     assert {"PID", "DEVICE", "ALLOCATED", "LIMIT", "STAGE", "COMMAND"} <= {*header.split()}
 
 
@@ -121,11 +122,19 @@ def test_a_process_in_no_job_is_seen_while_it_hangs_and_while_it_is_stopped():
         assert "is stopped" in run(LOWTIDE, "leaks", process.pid).stderr
 
 
-def test_a_job_with_no_pool_is_seen_and_leaves_no_board():
+def test_a_job_is_seen_and_searched_before_it_has_a_pool_and_leaves_no_board():
     with started(LOWTIDE, "run", "-q", "-m", "code", "-q") as process:
         tell(process, "print('ready', flush=True)")
         process.stdout.readline()
         assert top(process.pid)["devices"] == []
+        with started(LOWTIDE, "leaks", process.pid, "--seconds", 1.5, "--json") as search:
+            until(lambda: "sleep" in Path(f"/proc/{search.pid}/wchan").read_text())
+            tell(process, "import lowtide, numpy, select; lowtide.install(numpy=True); kept = []")
+            tell(
+                process, "while not select.select([0], [], [], 0.02)[0]: kept += [numpy.ones(9999)]"
+            )
+            tell(process, "")
+            assert json.load(search.stdout)["verdict"] == "tensors"
         process.communicate()
     assert not [*Path("/dev/shm").glob(f"lowtide-*_{process.pid}_*")]
 
@@ -138,7 +147,7 @@ def test_printed_metrics_keep_to_the_names_and_labels(job):
     assert values["lowtide_allocated_bytes", "cuda:1"].value == 300 * MiB
     assert values["lowtide_budget_bytes", "cpu"].value == 2 * GiB
     assert values["lowtide_misses_total", "cpu"].labels["rank"] == "3"
-    assert values["lowtide_stage_allocated_bytes", "cpu"].labels["stage"] == f"train/{ODD}"
+    assert values["lowtide_stage_allocated_bytes", "cpu"].labels["stage"] == LABEL
 
 
 def test_a_programs_own_collector_can_keep_to_its_job(job):
@@ -171,7 +180,7 @@ def test_a_real_prometheus_scrapes_the_server(job, tmp_path):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with started(PROMETHEUS, f"--web.listen-address={own}", *options, cwd=tmp_path):
             (series,) = until(lambda: json.load(opener.open(query))["data"]["result"])
-    assert series["metric"]["stage"] == f"train/{ODD}"
+    assert series["metric"]["stage"] == LABEL
     assert int(series["value"][1]) == 300 * MiB
 
 
@@ -190,6 +199,9 @@ def test_leaks_names_the_line_the_part_or_nothing():
         text = leaks(process.pid)
         assert text.startswith("Memory outside the tensors keeps growing")
         assert f"memray attach {process.pid}" in text
+
+        tell(process, "buffer")
+        assert "being written for the first time" in leaks(process.pid)
 
         tell(process, "card")
         assert "lowtide only observes cuda:1" in leaks(process.pid)

@@ -49,7 +49,10 @@ def clear(frames: set[FrameType]) -> bool:
         frame.clear()
     had_variables = len(gc.get_referents(*frames)) < references
     for frame in frames:
-        _ = frame.f_locals  # Before 3.13 that is a copy, which only reading it brings up to date.
+        # Before 3.13 a frame may have a copy of its variables, which only reading updates. But that
+        # is also what `locals()` returns, and the program may have kept it.
+        if {"locals", "vars"}.isdisjoint(frame.f_code.co_names):
+            _ = frame.f_locals
     # A frame never lets go of its function, and so of that function's closure.
     for each, others in references_from(frames):
         if type(each) is CellType and others == 0:

@@ -16,6 +16,7 @@ _MOST_FRAMES = 12
 
 _PARTS = {
     "other": "other memory: malloc's, and Python's objects",
+    "tensors": "older tensors, whose pages are being written for the first time",
     "shared": "shared memory",
     "mapped": "written pages of mapped files",
 }
@@ -24,6 +25,7 @@ _NEXT_FOR_PART = {
     "that covers blocks from 64 KiB. For smaller objects, use `memray attach {pid}`.",
     "shared": "Batches that are kept from a DataLoader, and tensors after share_memory_(), are "
     "shared. `pmap -x {pid}` lists the pieces.",
+    "tensors": "A tensor from empty() or zeros() takes memory as it is written, up to its size.",
     "mapped": "`pmap -x {pid}` names the files.",
 }
 _NEXT_FOR_DEVICE = (
@@ -37,7 +39,7 @@ _OBSTACLES = {
     "too_many_blocks": "Its lines were followed only until it had too many new blocks or stacks.",
 }
 _NOT_LEAKS = {
-    "unclear": "Grew too seldom or too late to tell:",
+    "unclear": "Grew too little, too seldom or too late to tell:",
     "levelled": "Grew and then levelled off, as a cache or a warm-up does:",
 }
 
@@ -108,7 +110,7 @@ def _headline(found: Figures) -> str:
         return f"{format_bytes(3600 * sum(each['rate'] for each in entries))} an hour"
 
     return {
-        "tensors": f"Tensors keep growing, by {per_hour(found['sites'])}.",
+        "tensors": f"Tensors keep growing, by {per_hour(found['sites'] or found['parts'][:1])}.",
         "outside": f"Memory outside the tensors keeps growing, by {per_hour(found['parts'])}.",
         "other_process": "This process is steady, but another of its job keeps growing.",
         "cannot_tell": "Cannot tell whether it leaks.",

@@ -57,7 +57,9 @@ def draw(figures: Figures, trends: Trends, width: int | None) -> Text:
         lines += [_job_line(job), *(_line(row, widths) for row in rows_of[job["pid"]])]
     if any(row["device"].endswith("*") for row in rows):
         lines.append(Text(_OBSERVED, "dim"))
-    return Text("\n", no_wrap=True, overflow="ellipsis").join(lines)
+    for line in lines:
+        line.truncate(width or line.cell_len, overflow="ellipsis")
+    return Text("\n").join(lines)
 
 
 def _widths(rows: list[_Row], width: int | None) -> dict[str, int]:
@@ -93,14 +95,14 @@ def _job_line(job: Figures) -> Text:
 
 def _rows(process: Figures, trends: Trends, *, cut: bool) -> Iterator[_Row]:
     stage = printable(process["stage"] or "")
+    if cut and len(stage) > _LONGEST_STAGE:
+        stage = "…" + stage[1 - _LONGEST_STAGE :]
     devices = {device["name"]: device for device in process["devices"]}
     own = {
         "pid": str(process["pid"]),
         "rank": "" if process["rank"] is None else str(process["rank"]),
         "rss": _short(process["rss"]),
-        "stage": "…" + stage[1 - _LONGEST_STAGE :]
-        if cut and len(stage) > _LONGEST_STAGE
-        else stage,
+        "stage": stage,
         "command": "(stopped) " * process["stopped"] + printable(process["command"]),
     } | {part: _short(process["account"][part]) for part in PARTS}
     for name in sorted({HOST, *devices}, key=lambda name: (name != HOST, len(name), name)):

@@ -50,6 +50,7 @@ TEST_F(Lines, ComeFastestFirstAndWithoutThoseOfTemporaries) {
     kept.push_back(made_at(3, 16 * kKiB));
   });
   EXPECT_EQ(found.allocations, 900U);
+  EXPECT_GE(found.own_bytes, 600U * 32);  // The searcher must not blame the program for these.
   ASSERT_EQ(found.lines.size(), 2U);
   const GrownLine& first = found.lines[0];
   EXPECT_EQ(first.trend, Trend::kGrowing);

@@ -25,6 +25,9 @@ def step():
         kept.append(np.ones(MiB // 8))  # the leak
     elif leak == "bytes":
         kept.append(b"x" * MiB)
+    elif leak == "buffer":
+        buffer[len(kept) * MiB // 8 :][: MiB // 8] = 1
+        kept.append(None)
     elif leak == "card":
         card.allocate(MiB)
     elif leak == "hang":
@@ -33,13 +36,16 @@ def step():
 
 
 def listen():
-    global leak
+    global leak, buffer
     for line in sys.stdin:
+        if "buffer" in line:
+            buffer = np.zeros(100 * MiB)
         leak = line.strip()
 
 
 lowtide.install(numpy=True)
 held = np.ones(2 * MiB)
+buffer = None
 card.allocate(300 * MiB)
 threading.Thread(target=listen, daemon=True).start()
 with lowtide.stage("train"), lowtide.stage(sys.argv[1]):
