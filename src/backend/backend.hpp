@@ -153,7 +153,7 @@ struct HeapTraits {
   std::size_t max_size;
   /// Whether `set_purgeable` does anything.
   bool purgeable = false;
-  /// Whether `destroy` waits for all of the device's work, so that no mere miss should cause it.
+  /// Whether `destroy` waits for all of the device's work, so that few misses should cause it.
   bool destroy_waits = false;
 };
 

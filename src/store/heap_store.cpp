@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <utility>
 
 #include "base/log.hpp"
@@ -28,6 +29,15 @@ constexpr std::size_t kWorkingSetDivisor = 8;
 /// than grow this far past its peak demand. The margin spares a small job the churn.
 constexpr double kMostOverPeak = 1.2;
 constexpr std::size_t kMargin = 32 * kMiB;
+
+// For a device on which a release waits for all work.
+
+/// A heap that replaces outgrown ones is this much larger than needed, so that rising sizes cause
+/// few releases.
+constexpr double kRoomToGrow = 1.25;
+/// How long a miss waits for the device once the excess is half of the peak demand: about a
+/// training step. It must end, as a collective may be waiting for this thread.
+constexpr Duration kLongWait = std::chrono::milliseconds(250);
 
 /// An address for a heap that has none. It lies where no process has memory, so using it faults;
 /// it is unique in the process, so no other pool takes a block for its own; and it is aligned, so
@@ -68,17 +78,45 @@ bool HeapStore::supply(Placement::Need need, const Room& room) {
     release(lack, Duration::max());
   }
   const std::size_t usual = usual_size(need, room.demand);
-  const std::size_t size = usual <= room.easy ? usual : exact;
+  std::size_t size = usual <= room.easy ? usual : exact;
   peak_demand_ = std::max(peak_demand_, room.demand);
-  const std::size_t over = excess(committed() + size, scale(peak_demand_, kMostOverPeak) + kMargin);
-  if (over > 0 && room.may_unmap && !traits_.destroy_waits) release(over);
+  if (room.may_unmap && traits_.destroy_waits) {
+    size = replace_outgrown(*need.arena, size, room.easy);
+  } else if (room.may_unmap) {
+    const std::size_t most = scale(peak_demand_, kMostOverPeak) + kMargin;
+    if (committed() + size > most) release(committed() + size - most);
+  }
   return attempt(size) || (room.may_unmap && release_all(Duration::max()) > 0 && attempt(exact));
+}
+
+// Where a release stalls the device, a job that repeats itself must stop causing them. So only the
+// arena's own idle heaps go, all of which are too small for the request: the new heap can serve
+// whatever they did. If the device stays busy they stay, and the new size is a power of two, which
+// bounds the pile by a geometric series.
+std::size_t HeapStore::replace_outgrown(const Arena& arena, std::size_t size, std::size_t most) {
+  const std::size_t allowed = scale(peak_demand_, kMostOverPeak);
+  const auto in_arena = [&](const Idle& idle) { return idle.arena == &arena; };
+  if (committed() + size <= allowed ||
+      std::ranges::none_of(placement_.find_idle(SIZE_MAX, /*with_fenced=*/true), in_arena)) {
+    return size;
+  }
+  const std::size_t power_of_two = std::bit_ceil(size);
+  const std::size_t roomy =
+      std::min(round_up(scale(size, kRoomToGrow), traits_.granule), power_of_two);
+  const std::size_t over = committed() + roomy - allowed;
+  const std::size_t released =
+      release_from(arena, over, over > peak_demand_ / 2 ? kLongWait : kBriefWait);
+  const std::size_t wanted = released > 0 ? roomy : power_of_two;
+  const bool fits = excess(wanted, released) <= most && wanted <= traits_.max_size;
+  return fits && wanted < refused_size_ ? wanted : size;
 }
 
 std::size_t HeapStore::usual_size(Placement::Need need, std::size_t demand) const {
   const Tier tier = need.arena->tier();
   const auto [least, most] = heap_sizes(tier);
   std::size_t size = std::clamp(demand / kWorkingSetDivisor, least, most);
+  // Where memory is costly to give back, a small job gets small heaps.
+  if (traits_.destroy_waits) size = std::min(size, std::bit_ceil(demand));
   size = round_down(std::min({size, traits_.max_size, refused_size_ / 2}), traits_.granule);
   // Sizes recur, so a whole number of this one leaves no awkward end.
   if (tier != Tier::kSmall) size -= size % need.size;

@@ -26,6 +26,8 @@ class HeapStore final : public Store {
   };
 
   [[nodiscard]] std::size_t usual_size(Placement::Need need, std::size_t demand) const;
+  /// Returns the size for the heap that takes their place.
+  std::size_t replace_outgrown(const Arena& arena, std::size_t size, std::size_t most);
   /// Tries `size`, then halves it down to `least`.
   bool create(Arena& arena, std::size_t size, std::size_t least);
   void set_purgeable(Record& record, bool purgeable);

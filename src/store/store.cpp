@@ -105,6 +105,12 @@ std::size_t Store::release(std::size_t wanted, Duration wait) {
          release_oldest(placement_.find_idle(SIZE_MAX), excess(wanted, released), kBriefWait);
 }
 
+std::size_t Store::release_from(const Arena& arena, std::size_t wanted, Duration wait) {
+  std::vector<Idle> found = placement_.find_idle(SIZE_MAX, all_work_ != nullptr);
+  std::erase_if(found, [&](const Idle& idle) { return idle.arena != &arena; });
+  return release_oldest(std::move(found), wanted, wait);
+}
+
 // The cache stays usable during the wait, since the device may be waiting for a thread that needs
 // it. So it is only marked cold, and what is still cold afterwards is what no work can use.
 std::size_t Store::release_after_waiting(std::size_t wanted, Duration wait) {

@@ -120,6 +120,9 @@ class Store {
   /// Whether all work given to the device so far ends within `wait`. For `call_driver`.
   [[nodiscard]] bool work_ends_within(Duration wait) const;
 
+  /// As `release`, of one arena, even if its own stream is the only one that may reuse it so far.
+  std::size_t release_from(const Arena& arena, std::size_t wanted, Duration wait);
+
   /// What can go back by itself from the back of some idle memory, as little over `wanted` as the
   /// store can.
   [[nodiscard]] virtual Range releasable(Range idle, std::size_t /*wanted*/) const { return idle; }
