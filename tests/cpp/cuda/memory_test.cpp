@@ -50,6 +50,30 @@ TEST_F(Cuda, ALargerGranuleIsRespected) {
   EXPECT_EQ(pool.stats().reserved.current % (16 * kMiB), 0U);
 }
 
+TEST_F(Cuda, ChunksAskForRdmaOnlyWhereItIsOffered) {
+  for (const int offered : {0, 1}) {
+    standin_set_rdma(offered);
+    Pool pool = own_pool();
+    mark(Buffer(pool, kMiB).data(), kMiB, 1);
+    EXPECT_EQ(standin_calls("cuMemAlloc"), 0U);
+  }
+}
+
+TEST_F(Cuda, FreeMemoryThatCannotBeAllocatedCostsNoMoreThanItself) {
+  standin_set_unusable(21 * kMiB);
+  for (const bool virtual_memory : {true, false}) {
+    SCOPED_TRACE(virtual_memory);
+    Pool pool = own_pool(virtual_memory);
+    auto blocks = blocks_of(pool, 14, 16 * kMiB);
+    EXPECT_EQ(refusal(pool, 10 * kMiB), "");
+    EXPECT_TRUE(mentions(refusal(pool, 12 * kMiB), {"out of memory"}));
+    for (std::size_t index = 0; index < blocks.size(); index += virtual_memory ? 2 : 1) {
+      blocks[index].reset();
+    }
+    EXPECT_EQ(refusal(pool, virtual_memory ? 122 * kMiB : 234 * kMiB), "");
+  }
+}
+
 TEST_F(Cuda, ALostDeviceIsNotCalledFull) {
   Pool pool = own_pool();
   for (const char* call : {"cuMemCreate", "cuMemGetInfo"})
@@ -63,6 +87,7 @@ TEST_F(Cuda, ContentsSurviveThreadsPressureAndFailures) {
   for (const bool virtual_memory : {true, false}) {
     Pool pool = own_pool(virtual_memory);
     standin_set_patience(2);
+    standin_set_unusable(5 * kMiB);
     const auto work = [&](unsigned seed) {
       const cuda::ContextGuard own(context);
       lowtide_cuda_stream handle = late_stream();

@@ -13,6 +13,7 @@ TEST_F(Cuda, AWarmPairMakesNoCallOfAnyKind) {
 }
 
 TEST_F(Cuda, ARecordedBlockIsNotReusedUntilTheOtherStreamIsDone) {
+  standin_set_blocking(0);
   standin_set_patience(0);
   lowtide_cuda_stream side = late_stream();
   void* block = allocate(4 * kMiB);
@@ -85,6 +86,7 @@ TEST_F(Cuda, StreamsThatHaveGoneDoNotKeepTheirAddresses) {
 
 // The stream that never ends stands for a collective, which waits for this thread's next launch.
 TEST_F(Cuda, OnlyAFullCardWaitsForOtherStreams) {
+  standin_set_blocking(0);
   standin_set_patience(0);
   Pool pool = own_pool();
   const Buffer busy(pool, kMiB);

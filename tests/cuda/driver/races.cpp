@@ -67,7 +67,7 @@ void on_fault(int signal, siginfo_t* fault, void* /*context*/) {
   if (sent) raise(signal);
 }
 
-/// Others may have installed their handlers since: each of PyTorch's loaders does.
+/// Others, such as Python's faulthandler, may have installed theirs since the last call.
 void catch_faults() {
   struct sigaction ours{};
   ours.sa_sigaction = on_fault;

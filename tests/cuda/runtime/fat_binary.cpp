@@ -1,9 +1,10 @@
-// NVIDIA does not document these layouts. They agree with what `cuobjdump -elf` prints.
+// NVIDIA does not document these layouts. test_standin.py tries them on the kernels of PyTorch.
 #include "fat_binary.hpp"
 
 #include <dlfcn.h>
 #include <elf.h>
 
+#include <array>
 #include <cstdint>
 #include <cstring>
 #include <stdexcept>
@@ -36,7 +37,7 @@ struct Entry {
   std::uint32_t header_size;
   std::uint64_t padded_size;
   std::uint32_t packed_size;
-  std::uint32_t unused[5];
+  std::array<std::uint32_t, 5> unused;
   std::uint64_t flags;
   std::uint64_t reserved;
   std::uint64_t unpacked_size;
@@ -94,11 +95,11 @@ std::string unpack(const Entry& entry, const char* code) {
 std::vector<std::size_t> parameter_sizes(std::string_view section) {
   std::vector<std::size_t> sizes;
   while (!section.empty()) {
-    const auto attribute = read<Attribute>(section.data());
+    const auto attribute = read<Attribute>(&section.front());
     section.remove_prefix(sizeof attribute);
     if (attribute.format != Attribute::kWithPayload) continue;
     if (attribute.kind == Attribute::kParameter || attribute.kind == Attribute::kLargeParameter) {
-      const auto parameter = read<Parameter>(section.data());
+      const auto parameter = read<Parameter>(&section.front());
       if (parameter.ordinal >= sizes.size()) sizes.resize(parameter.ordinal + 1);
       sizes[parameter.ordinal] =
           attribute.kind == Attribute::kParameter ? parameter.bits >> 18 : parameter.bits & 0xffff;
@@ -110,7 +111,7 @@ std::vector<std::size_t> parameter_sizes(std::string_view section) {
 
 Signatures signatures_in(std::string_view image) {
   constexpr std::string_view kPrefix = ".nv.info.";
-  const auto elf = read<Elf64_Ehdr>(image.data());
+  const auto elf = read<Elf64_Ehdr>(&image.front());
   const auto section = [&](std::size_t index) {
     return read<Elf64_Shdr>(&image.at(elf.e_shoff + index * elf.e_shentsize));
   };

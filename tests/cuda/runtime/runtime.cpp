@@ -314,7 +314,7 @@ void** __cudaRegisterFatBinary(void* binary) { return static_cast<void**>(binary
 void __cudaRegisterFatBinaryEnd() {}
 void __cudaUnregisterFatBinary() {}
 void __cudaRegisterVar() {}
-void __cudaRegisterFunction(void** binary, const void* function, char*, const char* name) {
+void __cudaRegisterFunction(const void* binary, const void* function, char*, const char* name) {
   standin::register_kernel(function, binary, name);
 }
 
