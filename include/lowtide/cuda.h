@@ -35,9 +35,13 @@ LOWTIDE_API lowtide_pool* lowtide_cuda_existing_pool(int device);
 /* Whether pools that are made from now on may use virtual memory, as they do by default. */
 LOWTIDE_API void lowtide_cuda_use_virtual_memory(int use);
 
-/* Lets work on `device` use the memory of the pool of `owner`, present and future. Fails if the two
- * are not peers. A second call is harmless. */
+/* Lets work on `device` use the memory of the pool of `owner`, and its imports, present and future.
+ * Fails if the two are not peers. A second call is harmless. */
 LOWTIDE_API lowtide_status lowtide_cuda_enable_peer_access(int device, int owner);
+
+/* For programs that enable peer access through CUDA, which does not cover virtual memory. It opens
+ * the pool of `owner` to every peer, and starts none of them. */
+LOWTIDE_API lowtide_status lowtide_cuda_allow_peer_access(int owner);
 
 typedef struct lowtide_cuda_usage {
   uint64_t capacity;
@@ -156,6 +160,9 @@ LOWTIDE_API lowtide_status lowtide_cuda_import(int device, const lowtide_cuda_ti
 
 /* Waits for the device's work, then undoes one import. */
 LOWTIDE_API lowtide_status lowtide_cuda_close_import(void* block);
+
+/* For a block whose work has ended. It waits only if it unmaps, for imports share their memory. */
+LOWTIDE_API lowtide_status lowtide_cuda_close_idle_import(void* block);
 
 #ifdef __cplusplus
 }

@@ -55,6 +55,12 @@ std::uint32_t create_private_pool(int device) {
   return pool;
 }
 
+bool uses_virtual_memory(int device) {
+  lowtide_cuda_usage usage{};
+  check(lowtide_cuda_get_usage(device, &usage));
+  return usage.paged != 0;
+}
+
 int device_count() {
   int count = 0;
   check(lowtide_cuda_device_count(&count));
@@ -74,6 +80,10 @@ void bind_cuda(nb::module_& module) {
   module.def("cuda_device_count", &device_count);
   module.def("cuda_use_virtual_memory",
              [](bool use) { lowtide_cuda_use_virtual_memory(use ? 1 : 0); });
+  module.def("cuda_uses_virtual_memory", &uses_virtual_memory, Unlocked());
+  module.def(
+      "cuda_allow_peer_access", [](int owner) { check(lowtide_cuda_allow_peer_access(owner)); },
+      Unlocked());
   module.def("cuda_allocate", &allocate, Unlocked());
   module.def("cuda_free", &deallocate, Unlocked());
   module.def("cuda_create_private_pool", &create_private_pool, Unlocked());

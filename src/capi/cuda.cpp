@@ -47,6 +47,10 @@ lowtide_status lowtide_cuda_enable_peer_access(int device, int owner) {
   });
 }
 
+lowtide_status lowtide_cuda_allow_peer_access(int owner) {
+  return guarded([&] { shared->card(owner).backend.grant_to_all_peers(); });
+}
+
 lowtide_status lowtide_cuda_get_usage(int device, lowtide_cuda_usage* usage) {
   return guarded([&] {
     lowtide_cuda_usage& result = required(usage, "usage");
@@ -201,5 +205,9 @@ lowtide_status lowtide_cuda_import(int device, const lowtide_cuda_ticket* ticket
 }
 
 lowtide_status lowtide_cuda_close_import(void* block) {
-  return guarded([&] { cuda::close_import(to_address(block)); });
+  return guarded([&] { cuda::close_import(to_address(block), /*idle=*/false); });
+}
+
+lowtide_status lowtide_cuda_close_idle_import(void* block) {
+  return guarded([&] { cuda::close_import(to_address(block), /*idle=*/true); });
 }

@@ -36,13 +36,13 @@ Ticket export_block(Address block) {
 }
 
 Range import_block(int device, const Ticket& ticket) {
-  const auto opened = std::make_shared<Import>(shared->card(device).context, ticket);
+  const auto opened = std::make_shared<Import>(shared->card(device).backend.importer(), ticket);
   const LockGuard guard(imports_lock);
   open_imports().emplace(opened->block().begin, opened);
   return opened->block();
 }
 
-void close_import(Address block) {
+void close_import(Address block, bool idle) {
   shared->require_no_fork();
   std::shared_ptr<Import> closed;
   {
@@ -50,6 +50,7 @@ void close_import(Address block) {
     if (auto node = open_imports().extract(block)) closed = std::move(node.mapped());
   }
   if (!closed) throw InvalidPointer(concat(to_pointer(block), " is not an open import"));
+  if (idle) closed->mark_idle();
   shared->captures.outside_captures([open = std::move(closed)]() mutable { open.reset(); });
 }
 

@@ -7,7 +7,7 @@ namespace lowtide::cuda {
 
 Ticket export_block(Address block);
 Range import_block(int device, const Ticket& ticket);
-/// The memory is unmapped once no graph is being captured.
-void close_import(Address block);
+/// It takes effect once no graph is being captured. Unless the block is `idle`, it waits for work.
+void close_import(Address block, bool idle);
 
 }  // namespace lowtide::cuda

@@ -17,7 +17,7 @@ from support import in_fork
 def pytest_sessionstart():
     if not standin.is_loaded():
         pytest.exit("These tests need the stand-in for CUDA. Run `make test-cuda`.", returncode=1)
-    for name in [name for name in os.environ if name.startswith(("LOWTIDE_", "PYTORCH_"))]:
+    for name in [name for name in os.environ if name.startswith(("LOWTIDE_", "PYTORCH_", "NCCL_"))]:
         del os.environ[name]
     os.environ["LOWTIDE_CACHE_DIR"] = str(standin.ROOT / "build" / "cuda-standin" / "adapters")
 

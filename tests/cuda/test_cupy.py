@@ -2,6 +2,7 @@
 real CuPy's allocator hook, memory, arrays and streams, and make its few calls of CUDA for it."""
 
 import ctypes
+import os
 import pickle
 
 import pytest
@@ -79,6 +80,26 @@ def test_the_error_is_cupys_own():
     except MemoryError:
         with pytest.raises(MemoryError, match=r"being handled holds 48\.00 MiB"):
             array(40 * MiB)
+
+
+@pytest.mark.parametrize("peers", [0, 1])
+def test_a_peer_that_cupy_enables_by_itself_reaches_the_arrays(peers):
+    standin.set_peers(peers)
+    start()
+    arrays = [array(MiB)]
+    assert standin.contexts_created(1) == 0
+    runtime.cudaSetDevice(1)
+    assert (runtime.cudaDeviceEnablePeerAccess(0, 0) == 0) == peers
+    arrays.append(array(64 * MiB))
+    for each in arrays if peers else []:
+        assert standin.use(0, each.data.ptr, each.nbytes, 1) == 0
+
+
+def test_nccl_is_kept_from_registering_arrays():
+    start()
+    del os.environ["NCCL_GRAPH_REGISTER"]  # PyTorch's adapter has set it.
+    array(MiB)
+    assert os.environ["NCCL_GRAPH_REGISTER"] == "0"
 
 
 def test_what_a_capture_allocates_stays_for_its_graph():

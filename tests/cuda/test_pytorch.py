@@ -2,10 +2,12 @@
 
 import ctypes
 import gc
+import multiprocessing
 import os
 import sys
 import threading
 from array import array
+from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
@@ -142,6 +144,7 @@ def test_the_cache_is_reclaimed_inside_a_mem_pool():
 
 def test_autotuning_learns_how_much_workspace_fits():
     """cudnn.benchmark asks the allocator for this, and needs kernels for the rest."""
+    standin.set_unusable(0)  # Otherwise the figure is too high, and PyTorch halves it.
     standin.set_capacity(0, GiB)
     lowtide.install(cuda=True)
     kept = empty(256 * MiB)
@@ -241,6 +244,62 @@ def test_registering_every_tensor_with_nccl_is_refused():
     os.environ["TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"] = "1"
     with pytest.raises(lowtide.AdapterError, match="MemPool"):
         lowtide.install(cuda=True)
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({}, "0"),
+        ({"PYTORCH_ALLOC_CONF": "expandable_segments:True"}, "0"),
+        ({"PYTORCH_ALLOC_CONF": "expandable_segments:False"}, None),
+        ({"NCCL_GRAPH_REGISTER": "1"}, "1"),
+        ({"NCCL_CONF_FILE": "nccl.conf"}, None),
+    ],
+)
+def test_nccl_registers_no_virtual_memory_unless_the_user_says_so(variables, expected, tmp_path):
+    os.chdir(tmp_path)
+    (tmp_path / "nccl.conf").write_text("NCCL_DEBUG=WARN\nNCCL_GRAPH_REGISTER=1\n")
+    os.environ |= variables
+    lowtide.install(cuda=True)
+    assert os.environ.get("NCCL_GRAPH_REGISTER") == expected
+
+
+@pytest.mark.parametrize("virtual_memory", [True, False])
+def test_received_tensors_share_their_imports_and_peers_reach_them(virtual_memory):
+    os.environ["PYTORCH_ALLOC_CONF"] = f"expandable_segments:{virtual_memory}"
+    lowtide.install(cuda=True)
+    ours, theirs = multiprocessing.Pipe()
+    size = 90 * 1024  # Some blocks lie in two chunks.
+
+    def receive():
+        received = [ForkingPickler.loads(ours.recv_bytes()) for _ in range(200)]
+        pieces = ours.recv()
+        assert standin.calls("cuMemImport*") + standin.calls("cuIpcOpenMem*") == pieces <= 10
+        for seed, tensor in enumerate(received):
+            assert torch.equal(tensor.cpu(), pattern(size, seed))
+        received[0].copy_(pattern(size, 7).to("cuda:1"))
+        assert torch.equal(received[0].to("cuda:1").cpu(), pattern(size, 7))
+        waits = standin.calls("cuCtxSynchronize")
+        del received, tensor
+        assert standin.calls("cuCtxSynchronize") - waits <= 2 * pieces  # For each card.
+        assert standin.calls("cuMemUnmap") + standin.calls("cuIpcClose*") >= pieces
+
+    if (sender := os.fork()) == 0:
+        try:
+            ours.close()
+            empty(1)  # The pool tries the driver out, and takes its first piece.
+            before = standin.calls("cuMemCreate") + standin.calls("cuMemAlloc")
+            sent = [pattern(size, seed).cuda() for seed in range(200)]
+            for tensor in sent:
+                theirs.send_bytes(ForkingPickler.dumps(tensor))
+            theirs.send(1 + standin.calls("cuMemCreate") + standin.calls("cuMemAlloc") - before)
+            theirs.poll(60)
+        finally:
+            os._exit(0)
+    with ours:
+        theirs.close()
+        receive()
+    os.waitpid(sender, 0)
 
 
 def test_a_forked_child_may_drop_its_tensors():

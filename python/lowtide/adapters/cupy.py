@@ -9,6 +9,7 @@ import cupy
 from lowtide import _core, accelerators
 from lowtide._base.errors import AdapterError
 from lowtide._control import refusals
+from lowtide.adapters import nccl
 
 _capturing: set[int] = set()  # The handles of the streams on which a capture began.
 
@@ -35,12 +36,21 @@ def install() -> None:
 
 
 def allocate(size: int, device: int) -> int:
+    _prepare_card(device)
     stream = cupy.cuda.get_current_stream(device)
     captured = _capturing and stream.ptr and stream.is_capturing()
     try:
         return _core.cuda_allocate(device, size, stream.ptr, _graph_pool(device) if captured else 0)
     except MemoryError as error:
         raise OutOfMemoryError(str(error)) from None
+
+
+@functools.cache
+def _prepare_card(device: int) -> None:
+    """CuPy enables peer access in compiled code, whenever a kernel meets another card's array."""
+    if _core.cuda_uses_virtual_memory(device):
+        _core.cuda_allow_peer_access(device)
+        nccl.keep_from_registering()
 
 
 @functools.cache

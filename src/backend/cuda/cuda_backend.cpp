@@ -57,13 +57,22 @@ std::uint64_t CudaBackend::system_calls() const {
 
 // Plain allocations follow their context's peers, and virtual memory has grants of its own.
 void CudaBackend::open_to(const Context& peer) {
-  if (!peer.can_reach(context_)) {
+  if (!context_.reachable_from(peer.ordinal())) {
     throw InvalidArgument(concat("cuda:", peer.ordinal(), " is not a peer of ", traits().name));
   }
   if (pages_) pages_->grant_to(peer.ordinal());
+  importer_.grant_to(peer.ordinal());
   const RelaxedCaptureGuard in_context(peer);
   const Result result = api_.cuCtxEnablePeerAccess(context_.handle(), 0);
   if (result != Result::kPeerAccessAlreadyEnabled) api_.check(result, "cuCtxEnablePeerAccess");
+}
+
+void CudaBackend::grant_to_all_peers() {
+  for (int peer = 0, count = api_.device_count(); peer < count; ++peer) {
+    if (peer == context_.ordinal() || !context_.reachable_from(peer)) continue;
+    if (pages_) pages_->grant_to(peer);
+    importer_.grant_to(peer);
+  }
 }
 
 HeapTraits CudaBackend::heap_traits() const {

@@ -5,6 +5,7 @@
 #include "backend/backend.hpp"
 #include "backend/cuda/cuda_pages.hpp"
 #include "backend/cuda/event_stream.hpp"
+#include "backend/cuda/importer.hpp"
 
 namespace lowtide::cuda {
 
@@ -27,6 +28,11 @@ class CudaBackend final : public Backend, private HeapDriver {
   /// Lets the work of `peer` use this memory. Needs no pool's lock. Throws InvalidArgument or
   /// Error.
   void open_to(const Context& peer);
+  /// Lets any peer use virtual memory as it could a plain allocation: once it has enabled peer
+  /// access by itself. It creates no context. Throws Error.
+  void grant_to_all_peers();
+
+  Importer& importer() { return importer_; }
 
  private:
   [[nodiscard]] HeapTraits heap_traits() const override;
@@ -38,6 +44,7 @@ class CudaBackend final : public Backend, private HeapDriver {
   bool integrated_;
   EventStream all_work_;
   std::unique_ptr<CudaPages> pages_;
+  Importer importer_{context_};
   std::atomic<std::uint64_t> heap_calls_ = 0;
 };
 

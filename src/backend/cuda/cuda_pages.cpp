@@ -55,7 +55,8 @@ bool CudaPages::back_in_chunks(Range pages, std::size_t chunk) {
   std::vector<Chunk> chunks;
   std::map<Address, Chunk> records;
   for (Range rest = pages; !rest.empty(); rest = rest.after(chunks.back().size)) {
-    records[rest.begin] = chunks.emplace_back(Chunk{0, first_chunk(rest, chunk).size});
+    records[rest.begin] =
+        chunks.emplace_back(Chunk{0, first_chunk(rest, chunk).size, ++last_serial_});
   }
 
   const std::shared_lock mapping(mapping_);
@@ -137,7 +138,7 @@ std::vector<Range> CudaPages::chunks_under(Range block) const {
   return chunks;
 }
 
-int CudaPages::export_chunk(Address address) const {
+std::pair<int, std::uint64_t> CudaPages::export_chunk(Address address) const {
   const std::scoped_lock mapping(mapping_);
   const auto [begin, chunk] = chunk_from(address);
   if (begin != address) throw Error("the block was freed");
@@ -145,7 +146,7 @@ int CudaPages::export_chunk(Address address) const {
   int descriptor = -1;
   api_.check(api_.cuMemExportToShareableHandle(&descriptor, chunk.handle, kDescriptorHandle, 0),
              "cuMemExportToShareableHandle");
-  return descriptor;
+  return {descriptor, chunk.serial};
 }
 
 bool CudaPages::succeeded(Result result, const char* call) {

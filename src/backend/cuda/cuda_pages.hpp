@@ -16,6 +16,7 @@ namespace lowtide::cuda {
 struct Chunk {
   ChunkHandle handle;
   std::size_t size;
+  std::uint64_t serial;  ///< Unlike a handle, it is never used again.
 };
 
 /// A device's virtual memory. Thread-safe, if no two threads work on the same pages.
@@ -41,8 +42,8 @@ class CudaPages final : public PageDriver {
   void grant_to(int peer);
   /// For sharing them, if the driver can.
   [[nodiscard]] std::vector<Range> chunks_under(Range block) const;
-  /// A new descriptor for the chunk that starts at `address`.
-  [[nodiscard]] int export_chunk(Address address) const;
+  /// A new descriptor for the chunk that starts at `address`, and its serial.
+  [[nodiscard]] std::pair<int, std::uint64_t> export_chunk(Address address) const;
 
  private:
   CudaPages(const Context& context, const ChunkProperties& properties, const PageTraits& traits)
@@ -63,6 +64,7 @@ class CudaPages final : public PageDriver {
   ChunkProperties properties_;
   PageTraits traits_;
   std::atomic<std::uint64_t> calls_ = 0;
+  std::atomic<std::uint64_t> last_serial_ = 0;
   std::atomic<bool> explained_ = false;
 
   /// Shared by the calls that map or unmap, and held alone by those that need every chunk to stay

@@ -71,6 +71,13 @@ int Driver::device_count() const {
   return count;
 }
 
+bool Driver::is_started(int ordinal) const {
+  unsigned flags = 0;
+  int active = 0;
+  cuDevicePrimaryCtxGetState(device_at(*this, ordinal), &flags, &active);
+  return active != 0;
+}
+
 Context::Context(const Driver& api, int ordinal)
     : api_(api), ordinal_(ordinal), device_(device_at(api, ordinal)) {
   api.check(api.cuDevicePrimaryCtxRetain(&handle_, device_), "cuDevicePrimaryCtxRetain");
@@ -78,10 +85,7 @@ Context::Context(const Driver& api, int ordinal)
 
 Context Context::any(const Driver& api) {
   for (int ordinal = 0, count = api.device_count(); ordinal < count; ++ordinal) {
-    unsigned flags = 0;
-    int active = 0;
-    api.cuDevicePrimaryCtxGetState(device_at(api, ordinal), &flags, &active);
-    if (active != 0) return {api, ordinal};
+    if (api.is_started(ordinal)) return {api, ordinal};
   }
   return {api, 0};
 }
@@ -99,9 +103,10 @@ bool Context::has(Attribute attribute) const {
   return api_.cuDeviceGetAttribute(&value, attribute, device_) == Result::kSuccess && value != 0;
 }
 
-bool Context::can_reach(const Context& peer) const {
+bool Context::reachable_from(int ordinal) const {
   int can = 0;
-  api_.check(api_.cuDeviceCanAccessPeer(&can, device_, peer.device_), "cuDeviceCanAccessPeer");
+  api_.check(api_.cuDeviceCanAccessPeer(&can, device_at(api_, ordinal), device_),
+             "cuDeviceCanAccessPeer");
   return can != 0;
 }
 

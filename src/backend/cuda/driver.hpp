@@ -122,6 +122,8 @@ struct Driver {
   /// Throws Error unless `call` succeeded.
   void check(Result result, std::string_view call) const;
   [[nodiscard]] int device_count() const;
+  /// Whether the device's primary context exists.
+  [[nodiscard]] bool is_started(int ordinal) const;
 };
 
 class Error : public std::runtime_error {
@@ -151,7 +153,7 @@ class Context {
   /// The card's own name, or "": ordinals differ with each process's CUDA_VISIBLE_DEVICES.
   [[nodiscard]] std::string uuid() const;
   [[nodiscard]] bool has(Attribute attribute) const;
-  [[nodiscard]] bool can_reach(const Context& peer) const;
+  [[nodiscard]] bool reachable_from(int ordinal) const;
 
   /// Waits for the work of all of its streams. Throws Error.
   void synchronize() const;

@@ -28,11 +28,7 @@ constexpr timeval kImporterTimeout{.tv_sec = 600};
 /// The answer to a ticket: one for a heap or a refusal, or one with a descriptor for each chunk.
 struct Reply {
   std::array<char, 200> refusal{};
-  std::size_t offset = 0;  ///< Of the block, in its heap or its first chunk.
-  std::size_t size = 0;
-  std::size_t span = 0;  ///< Of all chunks together, or 0 for a heap.
-  std::size_t chunk = 0;
-  IpcHandle heap{};
+  Part part;
 };
 
 class Descriptor {
@@ -134,18 +130,23 @@ int receive_message(int socket, Message& message) {
 }
 
 void send_export(int connection, const Export& exported) {
-  Reply reply{.offset = exported.block.begin - exported.heap, .size = exported.block.size};
+  Part part{.block = exported.block};
   if (exported.heap != 0) {
     const RelaxedCaptureGuard in_context(exported.context);
     const Driver& api = exported.context.api();
-    api.check(api.cuIpcGetMemHandle(&reply.heap, exported.heap), "cuIpcGetMemHandle");
-    send_message(connection, reply);
+    part.memory.begin = exported.heap;
+    api.check(api.cuIpcGetMemHandle(&part.heap, exported.heap), "cuIpcGetMemHandle");
+    send_message(connection, Reply{.part = part});
   }
   for (const Range chunk : exported.chunks) {
-    reply.offset = exported.block.begin - exported.chunks.front().begin;
-    reply.span = exported.chunks.back().end() - exported.chunks.front().begin;
-    reply.chunk = chunk.size;
-    send_message(connection, reply, Descriptor(exported.pages->export_chunk(chunk.begin)).get());
+    part.memory = chunk;
+    part.span = {exported.chunks.front().begin,
+                 exported.chunks.back().end() - exported.chunks.front().begin};
+    part.reservation_size = exported.pages->page_traits().reservation;
+    const auto [number, serial] = exported.pages->export_chunk(chunk.begin);
+    const Descriptor descriptor(number);
+    part.serial = serial;
+    send_message(connection, Reply{.part = part}, descriptor.get());
   }
 }
 
@@ -196,8 +197,7 @@ void Exporter::serve(int connection) const {
   }
 }
 
-// It delegates, so that the destructor undoes an import that fails halfway.
-Import::Import(const Context& context, const Ticket& ticket) : Import(context) {
+void redeem(const Ticket& ticket, const std::function<void(const Part&, int)>& take) {
   const Descriptor exporter(new_socket());
   set_timeout(exporter.get(), kImporterTimeout);
   at_name(ticket.socket,
@@ -205,56 +205,18 @@ Import::Import(const Context& context, const Ticket& ticket) : Import(context) {
           exporter.get(), ::connect);
   send_message(exporter.get(), ticket);
 
-  const RelaxedCaptureGuard in_context(context_);
   Reply reply;
-  std::size_t mapped = 0;
   do {
     const Descriptor chunk(receive_message(exporter.get(), reply));
     reply.refusal.back() = 0;
     if (reply.refusal.front() != 0) {
       throw Error(concat("the process that shared this memory says: ", reply.refusal.data()));
     }
-    if (reply.span == 0) {
-      constexpr unsigned kLazyPeerAccess = 1;
-      api_.check(api_.cuIpcOpenMemHandle_v2(&heap_, reply.heap, kLazyPeerAccess),
-                 "cuIpcOpenMemHandle");
-      block_ = {heap_ + reply.offset, reply.size};
-      return;
+    if (!reply.part.is_heap() && chunk.get() < 0) {
+      throw Error("this process has too many open files to import memory");
     }
-    if (chunk.get() < 0) throw Error("this process has too many open files to import memory");
-    if (reservation_.empty()) {
-      api_.check(api_.cuMemAddressReserve(&reservation_.begin, reply.span, 0, 0, 0),
-                 "cuMemAddressReserve");
-      reservation_.size = reply.span;
-    }
-    map_chunk(chunk.get(), reservation_.after(mapped).first(reply.chunk));
-    mapped += reply.chunk;
-  } while (mapped < reservation_.size);
-
-  const Grant grant{{.ordinal = context_.ordinal()}};
-  api_.check(api_.cuMemSetAccess(reservation_.begin, reservation_.size, &grant, 1),
-             "cuMemSetAccess");
-  block_ = {reservation_.begin + reply.offset, reply.size};
-}
-
-// The mapping alone keeps the chunk alive.
-void Import::map_chunk(int descriptor, Range at) {
-  mapped_.reserve(mapped_.size() + 1);
-  ChunkHandle handle = 0;
-  api_.check(api_.cuMemImportFromShareableHandle(&handle, descriptor, kDescriptorHandle),
-             "cuMemImportFromShareableHandle");
-  const Result result = api_.cuMemMap(at.begin, at.size, 0, handle, 0);
-  api_.cuMemRelease(handle);
-  api_.check(result, "cuMemMap");
-  mapped_.push_back(at);
-}
-
-Import::~Import() {
-  const RelaxedCaptureGuard in_context(context_);
-  if (!block_.empty()) api_.cuCtxSynchronize();
-  if (heap_ != 0) api_.cuIpcCloseMemHandle(heap_);
-  for (const Range chunk : mapped_) api_.cuMemUnmap(chunk.begin, chunk.size);
-  if (!reservation_.empty()) api_.cuMemAddressFree(reservation_.begin, reservation_.size);
+    take(reply.part, chunk.get());
+  } while (reply.part.memory.end() < reply.part.span.end());
 }
 
 }  // namespace lowtide::cuda

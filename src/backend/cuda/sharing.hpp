@@ -43,30 +43,21 @@ class Exporter {
   Ticket own_{};
 };
 
-/// Another process's block, mapped into this one.
-class Import {
- public:
-  /// Throws Error.
-  Import(const Context& context, const Ticket& ticket);
-  /// Waits for the device's work.
-  ~Import();
+/// The heap, or one of the chunks, under an exported block. All addresses are the exporter's.
+struct Part {
+  Range block;
+  Range memory;  ///< Of a heap, only the beginning is known.
+  IpcHandle heap{};
 
-  Import(const Import&) = delete;
-  Import& operator=(const Import&) = delete;
+  Range span;                        ///< Of all of the block's chunks.
+  std::uint64_t serial = 0;          ///< No other chunk of the card has had it.
+  std::size_t reservation_size = 0;  ///< The chunks of one arena lie within so many addresses.
 
-  [[nodiscard]] Range block() const { return block_; }
-
- private:
-  explicit Import(const Context& context) : context_(context) {}
-
-  void map_chunk(int descriptor, Range at);
-
-  const Context context_;
-  const Driver& api_ = context_.api();
-  Range block_;
-  Address heap_ = 0;
-  Range reservation_;
-  std::vector<Range> mapped_;
+  [[nodiscard]] bool is_heap() const { return span.empty(); }
 };
+
+/// Asks the exporter, and passes each part to `take`, in order. A chunk comes with a descriptor,
+/// which is closed afterwards. Throws Error.
+void redeem(const Ticket& ticket, const std::function<void(const Part&, int)>& take);
 
 }  // namespace lowtide::cuda

@@ -15,6 +15,7 @@
 // NOLINTBEGIN(readability-identifier-naming): what a program would call.
 extern "C" {
 int cuStreamCreate(lowtide_cuda_stream*, unsigned);
+int cuCtxEnablePeerAccess(void*, unsigned);
 int cuStreamDestroy_v2(lowtide_cuda_stream);
 int cuStreamBeginCapture_v2(lowtide_cuda_stream, int);
 int cuStreamEndCapture(lowtide_cuda_stream, void**);

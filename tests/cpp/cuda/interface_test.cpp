@@ -18,6 +18,19 @@ TEST_F(Cuda, APeerReachesPresentAndFutureBlocks) {
   }
 }
 
+TEST_F(Cuda, AllowingPeersStartsNoneAndLeavesTheEnablingToTheProgram) {
+  standin_set_devices(4);
+  void* before = allocate(kMiB, nullptr, 2);
+  EXPECT_EQ(lowtide_cuda_allow_peer_access(2), LOWTIDE_OK);
+  EXPECT_EQ(standin_contexts_created(3), 0U);
+  EXPECT_EQ(cuCtxEnablePeerAccess(shared->card(2).context.handle(), 0), 0);
+  for (void* block : {before, allocate(64 * kMiB, nullptr, 2)}) {
+    mark(block, kMiB, 3);
+    release(block);
+  }
+  shared_pool("cuda:2").empty_cache();
+}
+
 TEST_F(Cuda, PinnedMemoryIsNotRoundedToAPowerOfTwo) {
   void* block = nullptr;
   ASSERT_EQ(lowtide_cuda_allocate_pinned(129 * kMiB, &block), LOWTIDE_OK);

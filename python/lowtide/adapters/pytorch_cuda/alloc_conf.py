@@ -10,6 +10,7 @@ import torch
 
 from lowtide import _core
 from lowtide.accelerators.table import CUDA
+from lowtide.adapters import nccl
 
 # PyTorch reads the first that is set.
 _VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
@@ -33,6 +34,8 @@ def tunes_pinned_memory(options: dict[str, str]) -> bool:
 def apply_and_track(options: dict[str, str]) -> None:
     """`options` are only defaults for the pools. Later changes through PyTorch override all."""
     _apply(options, _core.suggest_shared)
+    if "expandable_segments" not in options:
+        nccl.keep_from_registering()
     _warn_of_unused([name for name in options if not name.startswith("pinned_")])
     change = torch._C._accelerator_setAllocatorSettings
 
@@ -51,7 +54,10 @@ def _parse(text: str) -> dict[str, str]:
 
 def _apply(options: dict[str, str], configure: Callable[[str, dict[str, str]], None]) -> None:
     if "expandable_segments" in options:
-        _core.cuda_use_virtual_memory(options["expandable_segments"] == "True")
+        virtual_memory = options["expandable_segments"] == "True"
+        _core.cuda_use_virtual_memory(virtual_memory)
+        if virtual_memory:
+            nccl.keep_from_registering()
     for option, setting in _FRACTIONS.items():
         if option not in options:
             continue

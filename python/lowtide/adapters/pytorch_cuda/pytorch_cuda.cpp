@@ -312,7 +312,8 @@ class Allocator final : public CUDAAllocator {
     std::memcpy(&ticket, &handle[kTicketPrefix.size()], sizeof ticket);
     void* block = nullptr;
     check(lowtide_cuda_import(current_device(), &ticket, &block, nullptr));
-    return {block, [](void* closed) { warn_unless_freed(lowtide_cuda_close_import(closed)); }};
+    // PyTorch waits for the current stream before it lets the sender reuse the block.
+    return {block, [](void* closed) { warn_unless_freed(lowtide_cuda_close_idle_import(closed)); }};
   }
 
   // What only some releases have
