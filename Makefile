@@ -110,12 +110,16 @@ ON_STANDIN := $(BIN)/python tests/cuda/standin.py $(BIN)/python
 test-cuda: system-build install $(STAMPS)/requirements-test
 	$(ON_STANDIN) -m pytest tests/cuda
 
+GPU_CHECK = tests/cuda/gpu_check.py $(strip $(call option,cases,CASES) $(call option,out,OUT) \
+            $(call option,deadline,DEADLINE))
+
+gpu-rehearsal: DEADLINE ?= 1800
 gpu-rehearsal: system-build install $(STAMPS)/requirements-test
-	$(ON_STANDIN) tests/cuda/gpu_check.py
+	$(ON_STANDIN) $(GPU_CHECK)
 
 # It installs nothing: $(PYTHON) must have PyTorch and nanobind.
 gpu-check:
-	$(PYTHON) tests/cuda/gpu_check.py
+	$(PYTHON) $(GPU_CHECK)
 
 # Other systems
 
