@@ -16,6 +16,7 @@ import torch
 
 import gpu_check
 import lowtide
+import standin
 from check import cases, training
 from check.cases import Case
 from check.judge import MiB, Verdict, judge
@@ -36,9 +37,9 @@ def verdict_on(name, rivals=("default",)):
 def saboteur(tmp_path_factory):
     """A folder with sabotage.so, and a copy of the adapter: the original is bound already."""
     folder, prefix = tmp_path_factory.mktemp("saboteur"), Path(lowtide._core.__file__).parent
-    source = Path(__file__).with_name("sabotage.c")
+    source = Path(__file__).with_name("sabotage.cpp")
     link = f"-L{prefix}/lib", "-Wl,--no-as-needed", "-llowtide", "-o", folder / "sabotage.so"
-    output_of(run("cc", "-shared", "-fPIC", f"-I{prefix}/include", source, *link))
+    output_of(run("c++", "-shared", "-fPIC", f"-I{prefix}/include", source, *link))
     shutil.copytree(os.environ["LOWTIDE_CACHE_DIR"], folder, dirs_exist_ok=True)
     return folder
 
@@ -57,6 +58,7 @@ def test_a_sabotaged_allocator_fails(saboteur, fault, name, reason):
     os.environ |= {"SABOTAGE": fault, "LOWTIDE_CACHE_DIR": str(saboteur)}
     ctypes.CDLL(str(saboteur / "sabotage.so"), ctypes.RTLD_GLOBAL)
     pytorch_cuda.prepare()
+    standin.set_races(0)  # A card would not report them: the check has to notice by itself.
     verdict, reasons = verdict_on(name)
     assert verdict == (Verdict.FAILED if reason else Verdict.OK)
     assert reason in reasons

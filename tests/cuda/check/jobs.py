@@ -189,7 +189,7 @@ def compiled():
     """Two shapes, so that a second graph is recorded from a checkpoint of the first one's pool."""
     trainer = training.start(Language, layers=1)
     how = {"backend": "cudagraphs"} if REHEARSAL else {"mode": "reduce-overhead"}
-    # Only the layers: a deterministic embedding's backward pass cannot be in such a graph.
+    # Only the layers, which compile soonest, and need no fallback to be deterministic.
     trainer.model.layers = torch.compile(trainer.model.layers, dynamic=False, **how)
     for batch in trainer.batches(8, varied=False) + trainer.batches(16, varied=False):
         torch.compiler.cudagraph_mark_step_begin()
