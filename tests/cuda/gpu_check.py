@@ -16,7 +16,7 @@ import standin
 from check import build, driver
 from check.judge import Verdict, judge
 from check.processes import Child
-from check.report import Report
+from check.report import BUILD, Report
 
 # Kept back from the deadline, to end the runs that are under way.
 CLOSING_SECONDS = 6
@@ -66,9 +66,9 @@ def built(child, what, report, deadline):
     code = child.wait(deadline)
     (report.log if code == 0 else report.say)(child.output())
     if code is None:
-        report.add("build", Verdict.NO_TIME, f"{what} is still building, so no case has run")
+        report.add(BUILD, Verdict.NO_TIME, f"{what} is still building, so no case has run")
     elif code != 0:
-        report.add("build", Verdict.FAILED, f"{what} cannot be built, so no case has run")
+        report.add(BUILD, Verdict.FAILED, f"{what} cannot be built, so no case has run")
     return code == 0
 
 

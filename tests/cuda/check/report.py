@@ -6,6 +6,7 @@ import time
 
 from check.judge import MiB, Verdict
 
+BUILD = "build"  # The one result that is not a case's.
 SHOWN_LINES = 12  # Of a failed run's output. The log has it all.
 
 
@@ -45,8 +46,9 @@ class Report:
 
     def conclude(self, what):
         """Returns whether the check passed."""
+        cases = {name: verdict for name, verdict in self._verdicts.items() if name != BUILD}
         for verdict in list(Verdict)[1:]:
-            if names := [name for name, each in self._verdicts.items() if each is verdict]:
+            if names := [name for name, each in cases.items() if each is verdict]:
                 self.say(f"{verdict.value}: CASES={','.join(names)}")
         verdicts = set(self._verdicts.values())
         passed = verdicts - {Verdict.SKIPPED} == {Verdict.OK}
