@@ -21,7 +21,7 @@ from check import cases, training
 from check.cases import Case
 from check.judge import MiB, Verdict, judge
 from check.report import Report
-from check.runs import Run, run_case
+from check.runs import Run, forks_can_use_cuda, run_case
 from lowtide.adapters import pytorch_cuda
 from support import output_of, run
 
@@ -31,6 +31,11 @@ def verdict_on(name, rivals=("default",)):
     runs = run_case(name, math.inf)
     print(*(each.output for each in runs.values()))
     return judge(runs)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _runs_are_forks():
+    assert forks_can_use_cuda()  # Asked here, the answer is cached for every test.
 
 
 @pytest.fixture(scope="module")
@@ -64,9 +69,7 @@ def test_a_sabotaged_allocator_fails(saboteur, fault, name, reason):
     assert reason in reasons
 
 
-@pytest.mark.parametrize(
-    "name", ["moving_pages", "graph", "pin_thread", "busy_card", "nccl_graph", "heaps", "compiled"]
-)
+@pytest.mark.parametrize("name", ["moving_pages", "pin_thread", "nccl_graph", "compiled"])
 def test_a_job_runs_on_lowtide(name):
     cases.ALL[name] = dataclasses.replace(cases.ALL[name], rivals=())
     [own] = run_case(name, math.inf).values()

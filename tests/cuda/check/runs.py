@@ -93,7 +93,7 @@ def _start(name, allocator, stack):
     folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
     flags = cases.ALL[name].run_flags
     # PyTorch chooses its back end as it is imported.
-    can_fork = flags is None and allocator != "cudaMallocAsync" and _forks_can_use_cuda()
+    can_fork = flags is None and allocator != "cudaMallocAsync" and forks_can_use_cuda()
 
     def work():
         os.environ["PYTORCH_CUDA_ALLOC_CONF"] = ALLOCATORS[allocator].options
@@ -109,7 +109,7 @@ def _start(name, allocator, stack):
 
 
 @functools.cache
-def _forks_can_use_cuda():
+def forks_can_use_cuda():
     """They cannot if some import has started it here."""
     with Child(driver.start) as child:
         return child.wait(time.monotonic() + 20) == 0
