@@ -1,7 +1,9 @@
 """What the tests of the hooks share."""
 
+import copy
 import gc
 import logging
+import pickle
 import sys
 from contextlib import nullcontext
 
@@ -12,6 +14,12 @@ from lowtide.hooks import _policy
 from support import MiB
 
 SPIKE = 64 * MiB
+
+COPIERS = {
+    "copy": copy.copy,
+    "deepcopy": copy.deepcopy,
+    "pickle": lambda original: pickle.loads(pickle.dumps(original)),
+}
 
 
 def spike():

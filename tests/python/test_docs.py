@@ -47,6 +47,8 @@ def the_trainers():
         "data": [{"input_ids": tokens, "labels": tokens}],
         "Trainer": Trainer,
         "lightning": lightning,
+        "Engine": Engine,
+        "train_step": lambda *_: 0.0,
         "engine": Engine(lambda *_: None),
         "evaluator": Engine(lambda *_: None),
     }

@@ -1,12 +1,27 @@
 """Real Ignite runs."""
 
+import functools
+import gc
+import pickle
+import weakref
+
 import pytest
 import torch
-from ignite.engine import Events, create_supervised_evaluator, create_supervised_trainer
+from ignite.engine import Engine, Events, create_supervised_evaluator, create_supervised_trainer
 
 import lowtide
-from hook_support import SPIKE, Hoarder, messages_of, read_at_every_step, spike, stage_counts
+from doc_examples import blocks
+from hook_support import (
+    COPIERS,
+    SPIKE,
+    Hoarder,
+    messages_of,
+    read_at_every_step,
+    spike,
+    stage_counts,
+)
 from lowtide.hooks.ignite import MemoryHandler
+from support import in_fork
 
 pytestmark = pytest.mark.forked
 
@@ -80,3 +95,89 @@ def test_attaching_twice_is_refused():
     handler = MemoryHandler()
     with pytest.raises(ValueError, match="already attached"):
         handler.attach(engines(handler)[0])
+
+
+IN_NEXT_STEP = []
+
+
+def train_step(engine, batch):
+    if IN_NEXT_STEP:
+        IN_NEXT_STEP.pop()()
+    return 0.0
+
+
+class Subclass(Engine):
+    def run(self, *arguments, **options):
+        return super().run(*arguments, **options)
+
+
+@pytest.mark.parametrize("how", COPIERS)
+@pytest.mark.parametrize("engine_type", [Engine, Subclass])
+def test_a_copy_runs_itself_before_during_and_after_a_run(engine_type, how):
+    Engine.interrupt_resume_enabled = False  # Or else Ignite itself holds a generator in a run.
+    device = Hoarder()
+    engine = engine_type(train_step)
+    MemoryHandler(2).attach(engine)
+
+    def run_a_copy():
+        state, steps = engine.state, engine.state.iteration
+        twin = COPIERS[how](engine)
+        twin.state, twin._dataloader_iter, twin._init_iter = type(state)(), None, None
+        device.events.clear()
+        assert twin.run([0] * 5) is twin.state
+        assert (twin.state.iteration, device.events.count("empty")) == (5, 2)
+        assert (engine.state, state.iteration) == (state, steps)
+
+    run_a_copy()
+    IN_NEXT_STEP.append(run_a_copy)
+    assert engine.run([0] * 3).iteration == 3
+    run_a_copy()
+    assert stage_counts() == {"train": 3, "train/train": 1}
+
+
+def test_an_engine_is_staged_in_a_process_that_only_unpickles_it():
+    def pickled():
+        engine = Subclass(train_step)
+        MemoryHandler().attach(engine)
+        return pickle.dumps(engine.run)
+
+    assert pickle.loads(in_fork(pickled))([0]).iteration == 1
+    assert stage_counts() == {"train": 1}
+
+
+def test_other_engines_and_the_class_are_as_they_were():
+    run, plain, engine = Engine.run, Engine(train_step), Engine(train_step)
+    MemoryHandler().attach(engine)
+    assert Engine.run is plain.run.__func__ is run
+    assert (type(engine), vars(engine).keys()) == (Engine, vars(plain).keys())
+
+
+def test_a_run_that_the_program_has_replaced_is_a_stage():
+    engine = Engine(train_step)
+    engine.run = functools.partial(engine.run, max_epochs=2)
+    MemoryHandler().attach(engine)
+    assert engine.run([0]).iteration == 2
+    assert stage_counts() == {"train": 1}
+
+
+@pytest.mark.parametrize("runs", [0, 1])
+def test_an_engine_is_freed_at_once_while_its_handler_lives(runs):
+    gc.disable()
+    handler, engine = MemoryHandler(), Engine(train_step)
+    handler.attach(engine)
+    for _ in range(runs):
+        engine.run([0])
+    freed = weakref.ref(engine)
+    del engine
+    assert freed() is None
+
+
+def test_the_manuals_line_beside_the_common_handlers_collects_and_then_empties():
+    [example] = [code for code in blocks("docs/hooks.md", "python") if "setup_common" in code]
+    names = {"Engine": Engine, "MemoryHandler": MemoryHandler, "train_step": train_step}
+    exec(example, names)
+    device = Hoarder()
+    device.use(100)
+    names["trainer"].run([0] * 3, max_epochs=2)
+    assert device.events == 2 * ["garbage", "empty"]
+    assert device.reserved == device.allocated

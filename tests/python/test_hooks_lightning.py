@@ -1,8 +1,10 @@
 """Real Lightning runs."""
 
 import csv
+import gc
 import logging
 import pickle
+import weakref
 
 import pytest
 import torch
@@ -10,7 +12,7 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.loggers import CSVLogger
 
 import lowtide
-from hook_support import SPIKE, Hoarder, messages_of, spike, stage_counts
+from hook_support import COPIERS, SPIKE, Hoarder, messages_of, spike, stage_counts
 from lowtide.hooks.lightning import MemoryCallback
 
 pytestmark = pytest.mark.forked
@@ -83,3 +85,39 @@ def test_an_exception_closes_the_stages_and_is_raised():
     with pytest.raises(ZeroDivisionError):
         trainer.fit(Model(validate=lambda: 1 / 0), batches(), batches())
     assert stage_counts() == {"train": 1, "train/eval": 1}
+
+
+class Copying(Model):
+    """Copies its Trainer in the middle of a run."""
+
+    how = None
+    twins = ()
+
+    def __init__(self):
+        super().__init__(validate=int)
+
+    def on_train_epoch_start(self):
+        if how := Copying.how:
+            Copying.how = None
+            Copying.twins += (COPIERS[how](self.trainer),)
+
+
+@pytest.mark.parametrize("how", COPIERS)
+def test_a_copy_runs_itself_before_during_and_after_a_run(how):
+    trainer = trainer_with(MemoryCallback())
+    Copying.how, Copying.twins = how, (COPIERS[how](trainer),)
+    trainer.fit(Copying(), batches())
+    for twin in (*Copying.twins, COPIERS[how](trainer)):
+        assert len(twin.predict(Model(), batches())) == 4
+    assert stage_counts() == {"train": 1, "predict": 3}
+
+
+def test_the_callback_keeps_neither_trainer_nor_model():
+    gc.freeze()  # So that collecting is quick.
+    callback, model = MemoryCallback(), Model()
+    trainer = trainer_with(callback)
+    trainer.fit(model, batches(), batches())
+    freed = weakref.ref(trainer), weakref.ref(model)
+    del trainer, model
+    gc.collect()  # Lightning's own objects refer to each other.
+    assert [each() for each in freed] == [None, None]

@@ -1,30 +1,36 @@
 """Real runs of transformers' Trainer."""
 
 import contextlib
+import gc
 import io
 import logging
+import pickle
 import time
+import weakref
 
 import pytest
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainerCallback, TrainingArguments
 
 import lowtide
-from hook_support import SPIKE, Hoarder, messages_of, note_collections, spike, stage_counts
+from hook_support import COPIERS, SPIKE, Hoarder, messages_of, note_collections, spike, stage_counts
 from lowtide.hooks.transformers import MemoryCallback
-from support import MiB
+from support import MiB, in_fork
 
 pytestmark = pytest.mark.forked
 
 
-def trainer_with(callbacks, folder, in_forward=lambda training: None, **options):
+def trainer_with(callbacks, folder, in_forward=None, trainer_type=Trainer, **options):
     config = GPT2Config(n_layer=1, n_embd=8, n_head=1, n_positions=8, vocab_size=16)
     model = GPT2LMHeadModel(config)
-    model.register_forward_pre_hook(lambda *_: in_forward(model.training))
+    if in_forward:
+        model.register_forward_pre_hook(lambda *_: in_forward(model.training))
     rows = [{"input_ids": row, "labels": row} for row in torch.randint(16, (16, 8))]
     defaults = {"num_train_epochs": 2, "save_strategy": "no", "disable_tqdm": True}
     arguments = TrainingArguments(folder, use_cpu=True, report_to=[], **defaults | options)
-    return Trainer(model, arguments, train_dataset=rows, eval_dataset=rows[:2], callbacks=callbacks)
+    return trainer_type(
+        model, arguments, train_dataset=rows, eval_dataset=rows[:2], callbacks=callbacks
+    )
 
 
 def memory_of(metrics):
@@ -139,3 +145,67 @@ def test_a_trainer_that_exists_already(tmp_path):
     keys = set(memory_of(trainer.train().metrics))
     assert keys == {"train_mem_cpu_alloc_delta", "train_mem_cpu_peaked_delta"}
     assert callback.cost.steps == 2
+
+
+class Subclass(Trainer):
+    def evaluate(self, *arguments, **options):
+        return super().evaluate(*arguments, **options) | {"evaluated": id(self)}
+
+
+def copy_or_error(how, trainer):
+    try:
+        return COPIERS[how](trainer)
+    except Exception as error:
+        return type(error)
+
+
+@pytest.mark.parametrize("how", COPIERS)
+def test_a_copy_runs_itself_before_during_and_after_a_run(tmp_path, how):
+    def copies(callbacks):
+        trainer = trainer_with(callbacks, tmp_path, trainer_type=Subclass, max_steps=1)
+        found = [copy_or_error(how, trainer)]
+        Subclass.floating_point_ops = lambda *_: found.append(copy_or_error(how, trainer)) or 0
+        trainer.train()
+        return [*found, copy_or_error(how, trainer)]
+
+    # A run changes accelerate's global state, after which no Trainer can be pickled.
+    stock = in_fork(lambda: [isinstance(each, Trainer) or each for each in copies([])])
+    ours = copies([MemoryCallback()])
+    assert [isinstance(each, Trainer) or each for each in ours] == stock
+    twins = [each for each in ours if isinstance(each, Trainer)]
+    for twin in twins:
+        metrics = twin.evaluate()
+        assert metrics["evaluated"] == id(twin)
+        assert "eval_mem_cpu_alloc_delta" in metrics
+    assert len(twins) >= (1 if how == "pickle" else 3)
+    assert stage_counts() == {"init": 1, "train": 1, "eval": len(twins)}
+
+
+def test_a_trainer_is_staged_in_a_process_that_only_unpickles_it(tmp_path):
+    def pickled():
+        return pickle.dumps(trainer_with([MemoryCallback()], tmp_path, trainer_type=Subclass))
+
+    assert "eval_mem_cpu_alloc_delta" in pickle.loads(in_fork(pickled)).evaluate()
+
+
+@pytest.mark.parametrize("how", COPIERS)
+def test_a_copy_of_a_new_callback_leaves_its_init_stage_alone(tmp_path, how):
+    callback = MemoryCallback()
+    assert "eval_mem_cpu_alloc_delta" in trainer_with([COPIERS[how](callback)], tmp_path).evaluate()
+    assert "init_mem_cpu_alloc_delta" in trainer_with([callback], tmp_path).evaluate()
+
+
+@pytest.mark.parametrize("method", [None, "train", "evaluate"])
+def test_the_model_is_freed_at_once_while_the_callback_lives(tmp_path, method):
+    gc.disable()
+
+    def is_freed(callbacks):
+        trainer = trainer_with(callbacks, tmp_path, max_steps=1)
+        if method:
+            getattr(trainer, method)()
+        freed = weakref.ref(trainer), weakref.ref(trainer.model)
+        del trainer
+        return [each() is None for each in freed]
+
+    is_freed([])  # The first run's imports leave cycles that hold their callers' frames.
+    assert is_freed([MemoryCallback()]) == is_freed([]) == [True, True]

@@ -22,6 +22,10 @@ class Hook:
         # None stands for a stage that failed to open.
         self._open: list[Stage | None] = []
 
+    def __getstate__(self) -> dict[str, object]:
+        """The open stages belong to the run in progress, which a copy is no part of."""
+        return self.__dict__ | {"_open": []}
+
     @property
     def cost(self) -> Cost:
         return self.policy.cost

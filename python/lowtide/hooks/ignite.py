@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import functools
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ignite.engine import Engine, Events
 
 from lowtide.hooks._hook import Hook
+from lowtide.hooks._intercept import Interceptor
 from lowtide.hooks._policy import Policy
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from lowtide.hooks._policy import When
 
 __all__ = ["MemoryHandler"]
@@ -24,27 +26,53 @@ class MemoryHandler(Hook):
 
     def attach(self, engine: Engine, name: str = "train") -> None:
         """Makes each run of `engine` a stage called `name`. One handler may serve many engines."""
-        if engine.has_event_handler(self._after_iteration):
+        if any(each.handler is self for each in _attachments(engine)):
             raise ValueError("this handler is already attached to this engine. Attach it once.")
-        engine.add_event_handler(Events.ITERATION_COMPLETED, self._after_iteration)
+        attachment = _Attachment(self, name)
+        engine.add_event_handler(Events.ITERATION_COMPLETED, attachment)
         engine.add_event_handler(Events.EPOCH_COMPLETED, self._end_epoch)
-        run = engine.run
+        _interceptor.attach(attachment, engine)
 
-        # `run` is wrapped so that the stage closes on an exception. Handling EXCEPTION_RAISED
-        # instead would stop the engine from raising it.
-        @functools.wraps(run)
-        def staged_run(*arguments: object, **options: object) -> object:
-            outer_logger = self.policy.logger
-            self.policy.logger = engine.logger
-            self._open_stage(name)
-            try:
-                return run(*arguments, **options)
-            finally:
-                self._close_stage()
-                self._log(name)
-                self.policy.logger = outer_logger
 
-        engine.run = staged_run
+class _Attachment:
+    """A handler's place on one engine. It knows the engine only while that runs."""
 
-    def _after_iteration(self, engine: Engine) -> None:
-        self.policy.step(engine.state.iteration)
+    def __init__(self, handler: MemoryHandler, name: str) -> None:
+        self.handler = handler
+        self._name = name
+        self._running: Engine | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return self.__dict__ | {"_running": None}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        self.__dict__.update(state)
+        _interceptor.install()  # This may be a new process.
+
+    # For a handler that takes the engine, Ignite keeps a weak reference. That cannot be pickled,
+    # and in a deep copy it still leads to the original.
+    def __call__(self) -> None:
+        self.handler.policy.step(self._running.state.iteration if self._running else None)
+
+    def around(
+        self, engine: Engine, _: str, run: Callable[..., Any], /, *arguments: Any, **options: Any
+    ) -> Any:
+        """Closes the stage on an exception too. Handling EXCEPTION_RAISED would swallow it."""
+        handler = self.handler
+        outer = self._running, handler.policy.logger
+        self._running, handler.policy.logger = engine, engine.logger
+        handler._open_stage(self._name)
+        try:
+            return run(*arguments, **options)
+        finally:
+            handler._close_stage()
+            handler._log(self._name)
+            self._running, handler.policy.logger = outer
+
+
+def _attachments(engine: Engine) -> list[_Attachment]:
+    handlers = getattr(engine, "_event_handlers", {}).get(Events.ITERATION_COMPLETED, ())
+    return [handler for handler, *_ in handlers if isinstance(handler, _Attachment)]
+
+
+_interceptor = Interceptor(Engine, ["run"], _attachments)

@@ -67,3 +67,9 @@ class MemoryCallback(Hook, Callback):
     def on_exception(self, *_: object) -> None:
         while self._open:
             self._close_stage()
+        self.teardown()
+
+    def teardown(self, *_: object, **__: object) -> None:
+        # For each run, Lightning lends every callback these methods, which hold the model.
+        for name in ("log", "log_dict"):
+            self.__dict__.pop(name, None)

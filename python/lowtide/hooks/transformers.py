@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 import weakref
 from typing import TYPE_CHECKING, Any
 
-from transformers import Trainer, TrainerCallback, TrainerState
+from transformers import Trainer, TrainerCallback, TrainerState, TrainingArguments
 
 from lowtide.accelerators.table import HOST
 from lowtide.hooks._hook import Hook
+from lowtide.hooks._intercept import Interceptor
 from lowtide.hooks._policy import Policy
 
 if TYPE_CHECKING:
@@ -36,25 +35,35 @@ class MemoryCallback(Hook, TrainerCallback):
         self._collect = collect
         self._unreported: dict[str, int] = {}
         self._calls: list[_Call] = []
-        self._trainers: weakref.WeakSet[Trainer] = weakref.WeakSet()
+        self._attached = False
         self._begin("init")
         self._initialising = True
         if init := self._open[0]:
             weakref.finalize(self, init.close)  # In case no Trainer is ever completed.
 
+    def __getstate__(self) -> dict[str, object]:
+        running = {"_calls": [], "_initialising": False}
+        return super().__getstate__() | running | {"_unreported": {**self._unreported}}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        self.__dict__.update(state)
+        _interceptor.install()  # This may be a new process.
+
     def attach(self, trainer: Trainer) -> None:
         """Adds this callback to a Trainer that exists already. There are then no init metrics."""
         self._end_init()
+        if self in _callbacks(trainer):
+            return
         if self not in trainer.callback_handler.callbacks:
             trainer.add_callback(self)
-        self._wrap(trainer)
+        self._attached = True
+        _interceptor.attach(self, trainer)
 
-    def on_init_end(self, *_: object, **__: object) -> None:
-        stage = self._end_init()
-        if trainer := self._calling_trainer():
-            self._wrap(trainer)
-            if stage is not None:
-                self._unreported = _metrics(stage, trainer)
+    def on_init_end(self, args: TrainingArguments, *_: object, **__: object) -> None:
+        if (stage := self._end_init()) is not None:
+            self._unreported = _metrics(stage, args)
+        self._attached = True
+        _interceptor.install()
 
     def on_train_begin(self, *_: object, **__: object) -> None:
         self._end_init()
@@ -75,60 +84,43 @@ class MemoryCallback(Hook, TrainerCallback):
     def on_epoch_end(self, *_: object, **__: object) -> None:
         self._end_epoch()
 
-    def _calling_trainer(self) -> Trainer | None:
-        """Callbacks are handed the model and the arguments, but never the Trainer."""
-        frame = inspect.currentframe()
-        while frame is not None:
-            if isinstance(caller := frame.f_locals.get("self"), Trainer):
-                return caller
-            frame = frame.f_back
-        return None
+    def around(
+        self,
+        trainer: Trainer,
+        name: str,
+        method: Callable[..., Any],
+        /,
+        *arguments: Any,
+        **options: Any,
+    ) -> Any:
+        """Runs a method of the Trainer. No event marks an exception or a new evaluation."""
+        if name == "log":
+            self._add_metrics(arguments[0] if arguments else options["logs"], trainer)
+            return method(*arguments, **options)
+        call = _Call(_STAGE_OF_METHOD[name])
+        self._begin(call.name)
+        self._calls.append(call)
+        try:
+            result = method(*arguments, **options)
+            metrics = self._finish(call, trainer)
+        finally:
+            self._calls.pop()
+            if call.metrics is None:
+                self._close_stage()
+        # A subclass may return anything.
+        if isinstance(returned := getattr(result, "metrics", result), dict):
+            returned.update(metrics)
+        return result
 
-    def _wrap(self, trainer: Trainer) -> None:
-        """Wraps the methods, because no callback event marks an exception or a new evaluation."""
-        if trainer not in self._trainers:
-            self._trainers.add(trainer)
-            for method, name in _STAGE_OF_METHOD.items():
-                setattr(trainer, method, self._staged(getattr(trainer, method), name, trainer))
-            trainer.log = self._logging_metrics(trainer.log, trainer)
-
-    def _staged(
-        self, method: Callable[..., Any], name: str, trainer: Trainer
-    ) -> Callable[..., Any]:
-        @functools.wraps(method)
-        def staged(*arguments: object, **options: object) -> object:
-            call = _Call(name)
-            self._begin(name)
-            self._calls.append(call)
-            try:
-                result = method(*arguments, **options)
-                metrics = self._finish(call, trainer)
-            finally:
-                self._calls.pop()
-                if call.metrics is None:
-                    self._close_stage()
-            # A subclass may return anything.
-            if isinstance(returned := getattr(result, "metrics", result), dict):
-                returned.update(metrics)
-            return result
-
-        return staged
-
-    def _logging_metrics(self, log: Callable[..., None], trainer: Trainer) -> Callable[..., None]:
+    def _add_metrics(self, logs: dict[str, float], trainer: Trainer) -> None:
         """Ends a stage as its last metrics are logged, so that every reporter gets the figures."""
-
-        @functools.wraps(log)
-        def logging_metrics(logs: dict[str, float], *arguments: object, **options: object) -> None:
-            if self._calls and self._calls[-1].ends_with(logs):
-                logs.update(self._finish(self._calls[-1], trainer))
-            log(logs, *arguments, **options)
-
-        return logging_metrics
+        if self._calls and self._calls[-1].ends_with(logs):
+            logs.update(self._finish(self._calls[-1], trainer))
 
     def _finish(self, call: _Call, trainer: Trainer) -> dict[str, int]:
         if call.metrics is None:
             stage = self._end()
-            call.metrics = {} if stage is None else _metrics(stage, trainer)
+            call.metrics = {} if stage is None else _metrics(stage, trainer.args)
             if not self._open:
                 call.metrics |= self._unreported
                 self._unreported = {}
@@ -164,11 +156,20 @@ class _Call:
         return any(key.endswith("_runtime") for key in logs)
 
 
-def _metrics(stage: Stage, trainer: Trainer) -> dict[str, int]:
+def _callbacks(trainer: Trainer) -> list[MemoryCallback]:
+    handler = getattr(trainer, "callback_handler", None)  # It may be under construction.
+    callbacks = getattr(handler, "callbacks", ())
+    return [each for each in callbacks if isinstance(each, MemoryCallback) and each._attached]
+
+
+_interceptor = Interceptor(Trainer, [*_STAGE_OF_METHOD, "log"], _callbacks)
+
+
+def _metrics(stage: Stage, args: TrainingArguments) -> dict[str, int]:
     """The tracker's "cpu" is the process's RSS, and its "gpu" the Trainer's accelerator."""
     sources = {"cpu": (stage.rss.start, stage.rss.end, stage.rss.peak)}
     if accelerators := [name for name in stage.devices if name != HOST]:
-        own = str(trainer.args.device)
+        own = str(args.device)
         gpu = stage[own if own in accelerators else accelerators[0]]
         sources["gpu"] = gpu.start, gpu.end, gpu.peak
     metrics = {}
