@@ -1,17 +1,21 @@
 """Observed accelerators, on stand-ins."""
 
+import importlib
 import inspect
 import sys
 import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
 import lowtide
 import stand_ins
+from lowtide import accelerators
+from lowtide._control import showing
 from lowtide.accelerators.table import KINDS
-from stand_ins import CAPACITY, CONTEXT
+from stand_ins import CAPACITY, CONTEXT, VARIANTS
 from support import MiB, in_fork
 
 pytestmark = pytest.mark.forked
@@ -22,7 +26,7 @@ def assert_same_signatures(stand_in, real):
         parameters = inspect.signature(function).parameters.values()
         return [(each.name, each.kind, each.default) for each in parameters]
 
-    names = [name for name in dir(type(stand_in)) if not name.startswith("_")]
+    names = [name for name in dir(type(stand_in)) if name[0] != "_" and name != "started"]
     assert {name: shape(getattr(stand_in, name)) for name in names} == {
         name: shape(getattr(real, name)) for name in names
     }
@@ -74,14 +78,77 @@ def test_nested_peaks_come_right_from_one_counter(kind):
     assert outer[kind].freed == (250 * MiB if kind in ("cuda", "xpu") else None)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_emptying_returns_what_the_device_released(kind):
-    [card] = stand_ins.install(kind).cards
+@pytest.mark.parametrize(("variant", "kind"), VARIANTS.items())
+def test_emptying_returns_what_the_device_released(variant, kind):
+    [card] = stand_ins.install(variant).cards
     card.spike(8 * MiB)
-    released = 0 if kind == "hpu" else 8 * MiB
+    warnings.simplefilter("error")
+    released, kept = (0, CAPACITY) if kind == "hpu" else (8 * MiB, 0)
     assert lowtide.empty_cache(lowtide.devices()[1].name) == released
-    assert lowtide.memory_reserved(kind) == 8 * MiB - released
+    assert lowtide.memory_reserved(kind) == kept
     assert lowtide.devices()[1].capacity == CAPACITY
+
+
+@pytest.mark.parametrize(("variant", "kind"), VARIANTS.items())
+def test_nothing_starts_before_the_first_tensor_whose_peak_is_exact(variant, kind):
+    lowtide.devices()  # The vendor's package is imported after lowtide has looked.
+    module = stand_ins.install(variant)
+    warnings.simplefilter("error")
+    with lowtide.stage("first", collect=True) as first:
+        assert [device.name for device in lowtide.devices()] == ["cpu"]
+        lowtide.reset_peak_memory_stats(kind)
+        assert lowtide.max_memory_allocated(kind) == lowtide.empty_cache(kind) == 0
+        assert not module.started
+        assert not getattr(module, "counted", False)
+        module.cards[0].spike(500 * MiB)
+    with lowtide.stage("second") as second:
+        module.cards[0].spike(MiB)
+    assert [(each[kind].peak, each[kind].exact) for each in (first, second)] == [
+        (500 * MiB, True),
+        (MiB, True),
+    ]
+
+
+def shown_to_top():
+    with ThreadPoolExecutor(1) as helper:
+        views = helper.submit(lambda: [*map(showing._view_of, accelerators.observed())]).result()
+    return [(view.allocated, view.capacity) for view in views]
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_being_watched_starts_nothing(variant):
+    module = stand_ins.install(variant, count=2)
+    assert shown_to_top() == []
+    assert not module.started
+    module.cards[0].allocate(MiB)
+    assert shown_to_top() == [(MiB, 0 if variant == "npu" else CAPACITY)]
+    assert not any(card.started for card in module.cards[1:])
+    lowtide.devices()
+    assert shown_to_top() == [(MiB, CAPACITY)]
+
+
+def test_an_mps_that_cannot_say_whether_it_has_started_is_shown_once_the_program_has_asked():
+    module = stand_ins.install("mps", mps_peaks=False)
+    showing._show_observed_devices()
+    assert not module.started
+    assert not module.counted
+    module.cards[0].allocate(MiB)
+    lowtide.devices()
+    assert shown_to_top() == [(MiB, CAPACITY)]
+
+
+def test_a_package_that_is_looked_at_during_its_import_is_found_afterwards(tmp_path):
+    (tmp_path / "torch_musa.py").write_text(
+        "import sys, torch, lowtide, stand_ins\n"
+        "torch.musa = sys.modules[__name__]\n"
+        "lowtide.devices()\n"
+        "vendor = stand_ins.Vendor(1)\n"
+        "globals().update({name: getattr(vendor, name) for name in dir(vendor) if name[0] != '_'})"
+    )
+    sys.path.append(str(tmp_path))
+    lowtide.devices()
+    importlib.import_module("torch_musa").cards[0].allocate(MiB)
+    assert lowtide.memory_allocated("musa") == MiB
 
 
 def test_a_device_that_starts_inside_a_stage_is_measured_from_zero():
@@ -177,6 +244,12 @@ def test_a_forked_child_leaves_its_parents_device_alone():
         assert in_fork(lambda: len(lowtide.devices())) == 1
         assert in_fork(lowtide.empty_cache) == 0
     assert lowtide.empty_cache() == MiB
+
+
+@pytest.mark.parametrize("variant", ["hpu", "mps", "gpu"])
+def test_a_child_does_so_even_if_its_parent_has_never_looked(variant):
+    stand_ins.install(variant).cards[0].spike(MiB)
+    assert in_fork(lambda: len(lowtide.devices())) == 1
 
 
 def test_wrong_names_list_the_right_ones():

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import sys
+import warnings
 
 import pytest
 import torch
@@ -24,7 +25,6 @@ def exported():
 
 
 def become_a_mac(**variables):
-    torch.backends.mps.is_built = lambda: True
     os.environ.update(variables)
     return stand_ins.install("mps")
 
@@ -74,6 +74,23 @@ def test_after_the_start_only_the_high_mark_and_the_hooks_follow():
     module.cards[0].spike(CAPACITY // 3)
     lowtide.hooks.Policy(cpu="never").step()
     assert module.cards[0].reserved == 0
+
+
+@pytest.mark.forked
+def test_a_stage_or_a_report_leaves_the_watermarks_open():
+    module = become_a_mac()
+    with lowtide.stage("load"):
+        lowtide.memory_summary()
+    assert not module.started
+    warnings.simplefilter("error")
+    lowtide.configure("mps", low_watermark=0.6)
+
+
+@pytest.mark.forked
+def test_a_tensor_that_lowtide_has_not_seen_makes_a_setting_late():
+    become_a_mac().cards[0].allocate(1)
+    with pytest.warns(RuntimeWarning, match="keeps its low watermark"):
+        lowtide.configure("mps", low_watermark=0.6)
 
 
 @pytest.mark.forked

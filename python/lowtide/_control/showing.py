@@ -26,9 +26,9 @@ def show_process() -> None:
 def _show_observed_devices() -> None:
     """Runs on a helper thread, each time that a viewer asks."""
     views = []
-    for device in accelerators.in_use():
+    for device in accelerators.observed():
         with contextlib.suppress(Exception):  # Being watched must not make a job print anything.
-            views += [] if device.managed else [_view_of(device)]
+            views.append(_view_of(device))
     _core.show_observed_devices(views)
 
 

@@ -47,13 +47,29 @@ def in_use() -> list[Device]:
         _find_libraries()
     for library in _libraries:
         try:
-            if library.is_started():
+            if library.is_started() is not False:
                 _find_devices(library)
         except Exception as error:
             warn_once(library.kind, error)
     if _cuda_is_managed:
         _find_pools()
     return [*_in_use.values()] if _in_use else []
+
+
+def observed() -> list[Device]:
+    """The observed accelerators in use, for a caller that the program has not asked to look.
+
+    Unlike `in_use`, it ignores a failing driver, and skips a device that may not have started.
+    """
+    if len(sys.modules) != _module_count:
+        _find_libraries()
+    for library in _libraries:
+        try:
+            if library.is_started():
+                _find_devices(library)
+        except Exception:
+            continue
+    return [device for device in [*_in_use.values()] if not device.managed]
 
 
 def managed() -> list[Device]:
@@ -132,22 +148,31 @@ def named(name: str) -> Device | None:
 
 def _find_libraries() -> None:
     global _libraries, _module_count
-    _module_count = len(sys.modules)
+    count = len(sys.modules)
     found = []
     for kind, (module_name, library_type) in KINDS.items():
-        if (module := sys.modules.get(module_name)) is None or kind in _inherited_kinds:
+        if (module := _imported(module_name)) is None or kind in _inherited_kinds:
             continue
         if kind == CUDA and _cuda_is_managed:
+            continue
+        if getattr(getattr(module, "__spec__", None), "_initializing", False):
+            count = 0  # The end of its import need not change the count.
             continue
         try:
             library = library_type(kind, module)
             if library.is_built():
                 found.append(library)
         except AttributeError:
-            pass  # The module is halfway through its import, or too old to have counters.
+            pass  # The module is too old to have counters.
         except Exception as error:
             warn_once(kind, error)
-    _libraries = found
+    _libraries, _module_count = found, count
+
+
+def _imported(name: str) -> object | None:
+    """torch_musa only sets an attribute of `torch`, whose `getattr` could import something."""
+    package, _, attribute = name.rpartition(".")
+    return sys.modules.get(name) or getattr(sys.modules.get(package), "__dict__", {}).get(attribute)
 
 
 def _find_devices(library: Library) -> None:
@@ -177,4 +202,5 @@ def _forget_inherited_devices() -> None:
     _module_count = 0
 
 
-os.register_at_fork(after_in_child=_forget_inherited_devices)
+# Some frameworks still claim to have started in a child, which must learn from its parent.
+os.register_at_fork(before=observed, after_in_child=_forget_inherited_devices)

@@ -19,7 +19,7 @@ _SETTINGS = ("limit", *_VARIABLES)
 
 _changes: list[dict[str, str]] = []  # Each call of `configure`, in order, as the order matters.
 _marks: dict[str, str] = {}  # As last exported.
-_has_started = False  # As far as lowtide knows.
+_was_touched = False  # By a call of lowtide's that starts it.
 
 
 def export_watermarks() -> None:
@@ -33,7 +33,7 @@ def configure(settings: dict[str, str]) -> None:
     marks = _resolve([*_changes, settings])
     if unknown := [name for name in settings if name not in _SETTINGS]:
         raise ValueError(f"{NAME} has no {unknown[0]}; its settings are {', '.join(_SETTINGS)}")
-    if _has_started and marks["low_watermark"] != _marks.get("low_watermark"):
+    if has_started() and marks["low_watermark"] != _marks.get("low_watermark"):
         import warnings
 
         warnings.warn(
@@ -51,8 +51,33 @@ def configure(settings: dict[str, str]) -> None:
 
 
 def note_start() -> None:
-    global _has_started
-    _has_started = True
+    global _was_touched
+    _was_touched = True
+
+
+def has_started() -> bool | None:
+    """Whether the allocator has read its watermarks, or None if PyTorch is too old to tell."""
+    if _was_touched:
+        return True
+    if not is_built():
+        return False
+    stats = allocator_stats()
+    return None if stats is None else bool(stats)
+
+
+def is_built() -> bool:
+    # A build with MPS is not asked to count its devices: a forked child could then not use it.
+    backend, module = sys.modules.get("torch.backends.mps"), sys.modules.get("torch.mps")
+    return bool(module and ((backend and backend.is_built()) or module.device_count()))
+
+
+def allocator_stats() -> dict[str, int] | None:
+    """Empty until the allocator starts, which this does not cause. None in older releases."""
+    try:
+        stats: dict[str, int] = sys.modules["torch.accelerator"].memory_stats(0)
+    except (KeyError, AttributeError, RuntimeError):
+        return None
+    return stats
 
 
 def advisor_settings() -> dict[str, str]:

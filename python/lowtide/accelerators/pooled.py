@@ -34,7 +34,7 @@ class Pools(Library):
     def __init__(self, pool: _core.Pool) -> None:
         super().__init__(pool.device.partition(":")[0], pool)
 
-    def _start_test(self) -> Callable[[], bool]:
+    def _start_test(self) -> Callable[[], bool | None]:
         return lambda: True
 
     def indices(self) -> Sequence[int]:

@@ -40,8 +40,8 @@ class Library:
         self._module = module
         self.is_started = self._start_test()
 
-    def _start_test(self) -> Callable[[], bool]:
-        """A quick test of whether the counters may be read. It starts nothing."""
+    def _start_test(self) -> Callable[[], bool | None]:
+        """A quick test that starts nothing. Its answer is None if the framework cannot tell."""
         test: Callable[[], bool] = self._module.is_initialized
         return test
 
@@ -104,6 +104,36 @@ class Native(Library):
         }
 
 
+class Intel(Native):
+    def fullness(self, index: int) -> dict[str, int]:
+        try:
+            return super().fullness(index)
+        except RuntimeError:  # Some drivers, such as those of laptops, cannot tell what is free.
+            return {"capacity": self.capacity(index)}
+
+
+class Musa(Library):
+    def _start_test(self) -> Callable[[], bool | None]:
+        # Older releases do not export it.
+        private = sys.modules.get("torch_musa.core._lazy_init", self._module)
+        test: Callable[[], bool] = private.is_initialized
+        return test
+
+
+class Ascend(Library):
+    """Even its properties come from the calling thread's device, and a helper thread has none."""
+
+    _capacity = 0
+
+    def capacity(self, index: int) -> int:
+        return self._capacity
+
+    def fullness(self, index: int) -> dict[str, int]:
+        figures = super().fullness(index)
+        self._capacity = figures.get("capacity", 0)
+        return figures
+
+
 class Gaudi(Library):
     """A process has one device, and reserves all of it."""
 
@@ -113,17 +143,20 @@ class Gaudi(Library):
     def empty_cache(self, index: int) -> None:
         pass
 
+    def capacity(self, index: int) -> int:
+        return self.fullness(index).get("capacity", 0)  # Its properties are only text.
+
 
 class Metal(Library):
-    """One device, which cannot say whether it has started. Only recent releases count its peaks."""
+    """One device. Only recent releases count its peaks, or can say whether it has started."""
 
     _has_peaks: bool | None = None
 
-    def _start_test(self) -> Callable[[], bool]:
-        return lambda: True
+    def _start_test(self) -> Callable[[], bool | None]:
+        return mps.has_started
 
     def is_built(self) -> bool:
-        return bool(self._module.device_count())
+        return mps.is_built()
 
     def current(self) -> int:
         return 0
@@ -133,8 +166,7 @@ class Metal(Library):
 
     def counters(self, index: int) -> Counters:
         mps.note_start()
-        if self.can_reset_peaks():
-            stats = sys.modules["torch.accelerator"].memory_stats(index)
+        if self.can_reset_peaks() and (stats := mps.allocator_stats()):
             return {key: stats[key] for key in _FUNCTIONS}
         return {
             ALLOCATED: self._module.current_allocated_memory(),
@@ -143,10 +175,7 @@ class Metal(Library):
 
     def can_reset_peaks(self) -> bool:
         if self._has_peaks is None:
-            try:
-                self._has_peaks = PEAK in sys.modules["torch.accelerator"].memory_stats(0)
-            except (KeyError, AttributeError, RuntimeError):
-                self._has_peaks = False
+            self._has_peaks = mps.allocator_stats() is not None
         return self._has_peaks
 
     def reset_peaks(self, index: int) -> None:
@@ -169,7 +198,7 @@ class Metal(Library):
 class Paddle(Library):
     """Its counters are kept on the host, so reading them starts no device."""
 
-    def _start_test(self) -> Callable[[], bool]:
+    def _start_test(self) -> Callable[[], bool | None]:
         return lambda: True
 
     def is_built(self) -> bool:
@@ -195,11 +224,11 @@ class Paddle(Library):
 
 KINDS: dict[str, tuple[str, type[Library]]] = {
     "cuda": ("torch.cuda", Native),  # ROCm too
-    "xpu": ("torch.xpu", Native),
+    "xpu": ("torch.xpu", Intel),
     "mps": ("torch.mps", Metal),
     "mlu": ("torch.mlu", Library),
-    "musa": ("torch.musa", Library),
-    "npu": ("torch.npu", Library),
+    "musa": ("torch.musa", Musa),
+    "npu": ("torch.npu", Ascend),
     "hpu": ("torch.hpu", Gaudi),
     "gpu": ("paddle.device.cuda", Paddle),
 }
