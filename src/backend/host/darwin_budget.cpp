@@ -6,8 +6,8 @@
 #include <atomic>
 #include <optional>
 
+#include "backend/host/sysctl.hpp"
 #include "backend/host/system.hpp"
-
 #include "base/fork.hpp"
 
 namespace lowtide::host {
@@ -16,21 +16,13 @@ namespace {
 constexpr std::uintptr_t kStrained =
     DISPATCH_MEMORYPRESSURE_WARN | DISPATCH_MEMORYPRESSURE_CRITICAL;
 
-template <typename Number>
-std::optional<Number> read_sysctl(const char* name) {
-  Number number = 0;
-  std::size_t size = sizeof number;
-  if (sysctlbyname(name, &number, &size, nullptr, 0) != 0 || size != sizeof number) return {};
-  return number;
-}
-
 /// What the kernel can hand out without compressing or swapping. host_statistics64 has the same
 /// counts, but after a few calls in a second it repeats its last answer.
 std::optional<std::size_t> available_bytes() {
   std::size_t pages = 0;
   for (const char* name :
        {"vm.page_free_count", "vm.page_pageable_external_count", "vm.page_purgeable_count"}) {
-    const auto count = read_sysctl<std::uint32_t>(name);
+    const auto count = read_sysctl(sysctlbyname, name);
     if (!count) return std::nullopt;
     pages += *count;
   }
@@ -57,14 +49,14 @@ void listen_for_pressure() {
 }
 
 /// In the same terms as a notification.
-std::optional<std::uint32_t> kernel_level() {
-  return read_sysctl<std::uint32_t>("kern.memorystatus_vm_pressure_level");
+std::optional<std::uint64_t> kernel_level() {
+  return read_sysctl(sysctlbyname, "kern.memorystatus_vm_pressure_level");
 }
 
 // There is no ceiling: a Mac swaps rather than kills.
 Budget read_budget() {
-  const std::size_t ram = read_sysctl<std::uint64_t>("hw.memsize").value_or(0);
-  const std::optional<std::uint32_t> level = kernel_level();
+  const std::size_t ram = read_sysctl(sysctlbyname, "hw.memsize").value_or(0);
+  const std::optional<std::uint64_t> level = kernel_level();
   const bool strained = ((level ? *level : notified_level.load()) & kStrained) != 0;
   return {.capacity = ram,
           .used = excess(ram, available_bytes().value_or(ram)),

@@ -184,6 +184,7 @@ VkResult allocate(VkDevice device, const VkMemoryAllocateInfo* asked,
 
 void release(VkDevice device, VkDeviceMemory memory, const VkAllocationCallbacks* callbacks) {
   const std::scoped_lock guard(shared().lock);
+  EXPECT_FALSE(shared().quirks.winding_down) << "The device may still be using that memory.";
   shared().allocations.erase(memory);
   REAL(vkFreeMemory)(device, memory, callbacks);
 }
@@ -228,8 +229,12 @@ VkResult submit(VkQueue queue, std::uint32_t count, const VkSubmitInfo* batches,
 }
 
 VkResult wait(VkDevice device, const VkSemaphoreWaitInfo* info, std::uint64_t timeout) {
-  return shared().quirks.lost ? VK_ERROR_DEVICE_LOST
-                              : REAL(vkWaitSemaphores)(device, info, timeout);
+  Quirks& quirks = shared().quirks;
+  if (!quirks.lost) return REAL(vkWaitSemaphores)(device, info, timeout);
+  if (quirks.winding_down && timeout == 0) return VK_TIMEOUT;
+  quirks.winding_down = false;
+  ++quirks.lost_waits;
+  return VK_ERROR_DEVICE_LOST;
 }
 
 VkResult read_counter(VkDevice device, VkSemaphore semaphore, std::uint64_t* value) {

@@ -29,6 +29,10 @@ struct Quirks {
   std::atomic<VkResult> submit_result = VK_SUCCESS;
   /// Set it only while the real device is idle.
   std::atomic<bool> lost = false;
+  /// The lost device is still at work, until someone waits for it for longer than an instant.
+  std::atomic<bool> winding_down = false;
+  /// The waits that have reported the loss.
+  std::atomic<int> lost_waits = 0;
 };
 
 /// Real lavapipe under the validation layer, synchronisation checks included, behind a wrapper of

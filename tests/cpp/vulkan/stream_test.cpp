@@ -166,6 +166,37 @@ TEST_F(VulkanStream, ALostDeviceHangsNothing) {
   EXPECT_EQ(pool.empty_cache(), 8 * kMiB);
 }
 
+TEST_F(VulkanStream, WorkWhoseSubmitReportsALossIsAwaitedOnceBeforeAnythingIsDestroyed) {
+  {
+    Device device(Lavapipe::options());
+    const auto stream = device.create_stream();
+    fill_and_free(device, *stream, 8 * kMiB);
+    quirks().lost = quirks().winding_down = true;
+    EXPECT_TRUE(throws_with<Error>("device is lost", [&] { stream->commit(); }));
+    EXPECT_EQ(stream->completed(), 0U);
+    EXPECT_EQ(device.pool(Memory::kDevice).stats().pending.current, 8 * kMiB);
+  }
+  EXPECT_EQ(quirks().lost_waits, 1);
+}
+
+TEST_F(VulkanStream, ALossThatAReadingOrAnEarlierTickReportsEndsNoLaterWork) {
+  for (const bool by_waiting : {false, true}) {
+    Device device(Lavapipe::options());
+    const auto stream = device.create_timeline([](VkSemaphore, Tick) { return VK_SUCCESS; });
+    for (int batch = 0; batch < 2; ++batch) {
+      stream->begin_operation();
+      stream->commit();
+    }
+    quirks().lost = true;
+    EXPECT_FALSE(by_waiting && stream->wait(1, 1h));
+    quirks().winding_down = true;
+    EXPECT_LT(stream->completed(), 2U);
+    EXPECT_TRUE(throws_with<Error>("device is lost", [&] { stream->finish(); }));
+    EXPECT_EQ(stream->completed(), 2U);
+    quirks().lost = false;
+  }
+}
+
 TEST_F(VulkanStream, ClosingADeviceWaitsForItsWorkAndStreamsMayOutliveIt) {
   std::shared_ptr<CommandStream> stream;
   {
