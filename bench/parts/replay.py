@@ -2,7 +2,7 @@
 
 from statistics import geometric_mean
 
-from bench import gpu_traces, report
+from bench import generated_traces, gpu_traces, report
 from bench.harness import Options
 from bench.report import MIB
 from lowtide import traces
@@ -11,9 +11,35 @@ PAGED = ("cuda", "host")
 HEAPED = ("metal", "vulkan")
 REPETITIONS = 6
 SETTLING = 3
+SEEDS = 20
+
+
+def aimed_capacity(peak_live: int) -> int:
+    return int(1.01 * peak_live) + 64 * MIB
+
+
+def report_generated() -> None:
+    rows, missed = [], []
+    for name, kind in generated_traces.KINDS.items():
+        ratios, fitted, calls = [], 0, [0, 0]
+        for seed in range(SEEDS):
+            trace = generated_traces.training(kind, seed)
+            [roomy] = traces.replay(trace)
+            ratios.append(roomy.smallest_capacity / roomy.peak_live)
+            fitted += not traces.replay(trace, capacity=aimed_capacity(roomy.peak_live))[0].failure
+            calls[0] += roomy.driver_calls
+            calls[1] += traces.replay(trace, capacity=2 * roomy.peak_live)[0].driver_calls
+        spread = f"{min(ratios):.3f} to {max(ratios):.3f}"
+        rows.append([name, spread, f"{fitted} of {SEEDS}", *(f"{n // SEEDS:,}" for n in calls)])
+        missed += [name] if fitted < SEEDS else []
+    titles = ["smallest capacity", "within the aim", "calls with room", "on a half-full card"]
+    report.table(["generated, as cuda", *titles], rows)
+    goal = "each generated step fits 1.01 times peak live plus 64 MiB"
+    report.target(goal, f"not all with {', '.join(missed)}" if missed else "all", met=not missed)
 
 
 def run(options: Options) -> None:
+    report_generated()
     loaded = {name: traces.load(path) for name, path in gpu_traces.paths().items()}
     if not loaded:
         return
@@ -38,7 +64,7 @@ def run(options: Options) -> None:
         ),
     )
     for model in PAGED:
-        capacities = {n: int(1.01 * each.peak_live) + 64 * MIB for n, each in roomy[model].items()}
+        capacities = {n: aimed_capacity(each.peak_live) for n, each in roomy[model].items()}
         failed = [n for n, t in loaded.items() if traces.replay(t, model, capacities[n])[0].failure]
         goal = f"as {model}, each fits 1.01 times peak live plus 64 MiB"
         report.target(goal, f"all but {', '.join(failed)}" if failed else "all", met=not failed)

@@ -68,6 +68,8 @@ PagedStore::Site PagedStore::fill_site(Placement::Need need, const Room& room) {
 
   const std::size_t ceiling = committed() + std::min(room.most, SIZE_MAX - committed());
   const std::size_t growth = growth_before_moving(room);
+  const std::size_t capacity = committed() + std::min(room.free, SIZE_MAX - committed());
+  chunking_.review(room.demand, capacity, [&] { return stranded_in_chunks(); });
   // Small blocks pin chunks most, so theirs grow only once they fill a gibibyte.
   const bool large = need.arena->tier() >= Tier::kLarge;
   chunking_.choose_size(large ? room.free : std::min(room.free, 2 * placement_.shares().small));
@@ -232,6 +234,18 @@ std::size_t PagedStore::growth_before_moving(const Room& room) const {
     growth = std::max(growth, std::min(within(kSlackIfMovesAreDear), room.easy));
   }
   return round_down(std::min(growth, room.most), traits_.page_size);
+}
+
+std::size_t PagedStore::stranded_in_chunks() const {
+  std::size_t stranded = 0;
+  for (const auto& arena : placement_.arenas()) {
+    arena->free_extents().each(traits_.page_size, [&](ExtentId id) {
+      const Range pages = extents_[id].range.inner(traits_.page_size);
+      stranded += pages.size - chunking_.inner(pages).size;
+      return true;
+    });
+  }
+  return stranded;
 }
 
 PagedStore::Site PagedStore::grown_ahead(const Site& site, std::size_t growth) const {

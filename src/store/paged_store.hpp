@@ -59,6 +59,7 @@ class PagedStore final : public Store {
 
   [[nodiscard]] bool moves_are_cheap() const;
   [[nodiscard]] std::size_t growth_before_moving(const Room& room) const;
+  [[nodiscard]] std::size_t stranded_in_chunks() const;
   /// Widens a site that is mere growth, so that a run of small misses shares one chunk.
   [[nodiscard]] Site grown_ahead(const Site& site, std::size_t growth) const;
   /// About `bytes` of idle pages outside `spared`, from the backs of the largest extents.
