@@ -9,11 +9,13 @@ PUBLIC = "lowtide"
 # A layer may include itself and those before it. PUBLIC is in include/, and the rest in src/.
 LAYERS = (
     PUBLIC,
-    *("base", "place", "backend", "job", "store", "pool", "runtime", "batch", "live", "trace"),
-    *("capi", "malloc", "preload"),
+    *("base", "place", "backend", "job", "store", "pool", "runtime", "batch"),
+    *("spill", "live", "trace", "capi", "malloc", "preload"),
 )
 ADAPTERS = PurePosixPath("python/lowtide/adapters")
-C_INTERFACE = [PurePosixPath(PUBLIC, name) for name in ("lowtide.h", "cuda.h", "batches.h")]
+C_INTERFACE = [
+    PurePosixPath(PUBLIC, f"{name}.h") for name in ("lowtide", "cuda", "batches", "spill")
+]
 
 SUFFIXES = {".c", ".h", ".cpp", ".hpp", ".mm"}
 INCLUDE = re.compile(r'\s*#\s*(?:include|import)\s*([<"])([^>"]+)')
@@ -43,7 +45,7 @@ def problem(source: PurePosixPath, header: PurePosixPath, *, quoted: bool) -> st
         return (
             None
             if allowed
-            else "an adapter may include only lowtide/lowtide.h, cuda.h and batches.h"
+            else "an adapter may include only lowtide/lowtide.h and the other C headers"
         )
     if internal or quoted:
         return library_problem(PurePosixPath(*source.parts[1:]), header)

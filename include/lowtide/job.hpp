@@ -36,6 +36,8 @@ struct PoolFigures {
   std::size_t peak_reserved = 0;
   std::uint64_t hits = 0;
   std::uint64_t misses = 0;
+  std::uint64_t spilled = 0;
+  std::uint64_t stalled_ns = 0;
   bool exact = true;  ///< If not, the peaks are only the last figures seen.
 };
 

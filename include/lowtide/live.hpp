@@ -29,6 +29,8 @@ struct DeviceCounters {
   std::uint64_t hits = 0;
   std::uint64_t misses = 0;
   std::uint64_t failures = 0;
+  std::uint64_t spilled = 0;
+  std::uint64_t stalled_ns = 0;
 };
 
 struct DeviceView : DeviceCounters {

@@ -142,6 +142,8 @@ typedef struct lowtide_stats {
   uint64_t system_calls;     /* memory calls made to the system or driver */
   uint64_t moved;            /* idle bytes moved under new blocks */
   uint64_t retries;          /* allocations that had to wait, call back or empty the cache */
+  uint64_t spilled;          /* bytes written to the level below, in all */
+  uint64_t stalled_ns;       /* how long the program's threads have waited for spilling */
 } lowtide_stats;
 
 /* Pass sizeof(lowtide_stats) as `size`: later releases may append fields. */

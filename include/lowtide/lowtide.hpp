@@ -17,6 +17,7 @@
 #include "lowtide/reservation.hpp"
 #include "lowtide/scope.hpp"
 #include "lowtide/settings.hpp"
+#include "lowtide/spill.hpp"
 #include "lowtide/stats.hpp"
 #include "lowtide/stream.hpp"
 #include "lowtide/trace.hpp"

@@ -109,6 +109,9 @@ struct TraceDevice {
   /// The size of a refused request after which nothing was allocated, or 0.
   std::uint64_t fatal_request = 0;
   std::uint64_t failures = 0;  ///< How many requests were refused.
+  /// Bytes written to the level below. A block that is spilled is freed, and later allocated anew.
+  std::uint64_t spilled = 0;
+  double stalled_seconds = 0;
 };
 
 /// A trace that has been checked from end to end. Immutable, and cheap to copy.

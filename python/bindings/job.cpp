@@ -36,6 +36,8 @@ void bind_account(nb::module_& module) {
       .def_rw("peak_reserved", &PoolFigures::peak_reserved)
       .def_rw("hits", &PoolFigures::hits)
       .def_rw("misses", &PoolFigures::misses)
+      .def_ro("spilled", &PoolFigures::spilled)
+      .def_ro("stalled_ns", &PoolFigures::stalled_ns)
       .def_rw("exact", &PoolFigures::exact);
 
   nb::class_<ProcessAccount>(module, "ProcessAccount")

@@ -50,6 +50,8 @@ void bind_views(nb::module_& module) {
       .def_rw("capacity", &DeviceView::capacity)
       .def_ro("hits", &DeviceView::hits)
       .def_ro("misses", &DeviceView::misses)
+      .def_ro("spilled", &DeviceView::spilled)
+      .def_ro("stalled_ns", &DeviceView::stalled_ns)
       .def_ro("failures", &DeviceView::failures);
 
   nb::class_<ProcessView>(module, "ProcessView")

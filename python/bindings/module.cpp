@@ -49,7 +49,9 @@ void bind_stats(nb::module_& module) {
       .def_ro("retries", &Stats::retries)
       .def_ro("failures", &Stats::failures)
       .def_ro("system_calls", &Stats::system_calls)
-      .def_ro("moved", &Stats::moved);
+      .def_ro("moved", &Stats::moved)
+      .def_ro("spilled", &Stats::spilled)
+      .def_ro("stalled_ns", &Stats::stalled_ns);
 
   nb::class_<Usage>(module, "Usage")
       .def_ro("capacity", &Usage::capacity)
@@ -75,6 +77,10 @@ void bind_settings(nb::module_& module) {
   module.def("setting_table", [] {
     const auto table = setting_table();
     return std::vector<SettingInfo>(table.begin(), table.end());
+  });
+  module.def("enable_spilling", [](const nb::bytes& folder) {
+    const std::string chosen = enable_spilling({folder.c_str(), folder.size()});
+    return nb::bytes(chosen.data(), chosen.size());
   });
   module.def("check_environment", &check_environment);
 }

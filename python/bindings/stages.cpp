@@ -13,6 +13,7 @@
 #include "lowtide/live.hpp"
 #include "lowtide/pool.hpp"
 #include "lowtide/scope.hpp"
+#include "lowtide/spill.hpp"
 #include "recording.hpp"
 #include "resident.hpp"
 
@@ -36,6 +37,7 @@ struct StageTotals {
   bool managed = false;
   ScopeFigures pool{};
   Resident rss;
+  SpillTotals spilling;
 
   void add(const StageTotals& run) {
     if (count == 0) {
@@ -45,6 +47,8 @@ struct StageTotals {
     count += run.count;
     seconds += run.seconds;
     managed = managed || run.managed;
+    spilling.bytes += run.spilling.bytes;
+    spilling.stalled_ns += run.spilling.stalled_ns;
     pool.end = run.pool.end;
     pool.peak = std::max(pool.peak, run.pool.peak);
     pool.allocated += run.pool.allocated;
@@ -105,6 +109,9 @@ class StageTimer {
     totals_.seconds = std::chrono::duration<double>(Clock::now() - started_).count();
     totals_.managed = managed;
     totals_.pool = pool;
+    const SpillTotals spilling = spill_totals();
+    totals_.spilling = {spilling.bytes - spilling_at_start_.bytes,
+                        spilling.stalled_ns - spilling_at_start_.stalled_ns};
     Resident& rss = totals_.rss;
     rss.end = sample_rss();
     rss.upper_bound = resident_record();
@@ -114,6 +121,7 @@ class StageTimer {
 
   PeakScope scope_;
   std::uint64_t peak_at_start_ = resident_record();
+  SpillTotals spilling_at_start_ = spill_totals();
   Clock::time_point started_ = Clock::now();
   StageTotals totals_;
   bool closed_ = false;
@@ -201,6 +209,8 @@ void bind_figures(nb::module_& module) {
       .def_ro("count", &StageTotals::count)
       .def_ro("seconds", &StageTotals::seconds)
       .def_ro("managed", &StageTotals::managed)
+      .def_prop_ro("spilled", [](const StageTotals& of) { return of.spilling.bytes; })
+      .def_prop_ro("stalled_ns", [](const StageTotals& of) { return of.spilling.stalled_ns; })
       .def_ro("pool", &StageTotals::pool)
       .def_ro("rss", &StageTotals::rss);
 }

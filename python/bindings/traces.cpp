@@ -69,6 +69,8 @@ void bind_trace(nb::module_& module) {
       .def_ro("allocations", &TraceDevice::allocations)
       .def_ro("peak_live", &TraceDevice::peak_live)
       .def_ro("peak_reserved", &TraceDevice::peak_reserved)
+      .def_ro("spilled", &TraceDevice::spilled)
+      .def_ro("stalled_seconds", &TraceDevice::stalled_seconds)
       .def_ro("fatal_request", &TraceDevice::fatal_request);
 
   nb::class_<OutsidePool>(module, "OutsidePool")

@@ -38,7 +38,10 @@ _COUNTERS = {
     "hits": "Allocations from the cache",
     "misses": "Allocations that the cache could not serve",
     "failures": "Out-of-memory errors",
+    "spilled": "Bytes written to the level below",
+    "stalled": "Seconds that the program has waited for spilling",
 }
+_UNITS = {"spilled": "_bytes", "stalled": "_seconds"}
 
 
 class Collector(registry.Collector):
@@ -79,7 +82,9 @@ def _families(series: list[tuple[list[str], Figures]]) -> Iterator[Metric]:
         family = (
             GaugeMetricFamily(f"lowtide_{name}_bytes", meaning, labels=_LABELS)
             if name in _GAUGES
-            else CounterMetricFamily(f"lowtide_{name}_total", meaning, labels=_LABELS)
+            else CounterMetricFamily(
+                f"lowtide_{name}{_UNITS.get(name, '')}_total", meaning, labels=_LABELS
+            )
         )
         for labels, figures in series:
             if figures.get(name) is not None:

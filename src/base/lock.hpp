@@ -13,6 +13,7 @@ namespace lowtide {
 /// rank, so no two threads can wait for each other. Debug builds abort on a breach.
 enum class Rank : std::uint8_t {
   kMalloc,         ///< No lock, but what a fork must wait for first: the calls from `malloc`.
+  kSpill,          ///< What is saved for a backward pass. Only a fork needs this rank.
   kSharedPools,    ///< Which shared pools exist, and their defaults.
   kRecordedPools,  ///< Which pools a recording or a search for leaks follows.
   kRegistry,       ///< The list of all pools.

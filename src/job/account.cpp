@@ -16,6 +16,8 @@ PoolFigures read_figures(const Seat& seat) {
           .peak_reserved = seat.peak_reserved,
           .hits = seat.hits,
           .misses = seat.misses,
+          .spilled = seat.spilled,
+          .stalled_ns = seat.stalled_ns,
           .exact = seat.inexact == 0};
 }
 
@@ -92,6 +94,8 @@ void write_figures(Seat& seat, const PoolFigures& figures) {
   seat.peak_reserved = figures.peak_reserved;
   seat.hits = figures.hits;
   seat.misses = figures.misses;
+  seat.spilled = figures.spilled;
+  seat.stalled_ns = figures.stalled_ns;
   seat.inexact = figures.exact ? 0 : 1;
 }
 

@@ -16,7 +16,7 @@
 namespace lowtide::job {
 
 /// "lowtide" and a version. Change the version with anything in this file.
-inline constexpr std::uint64_t kMagic = 0x02'65'64'69'74'77'6f'6c;
+inline constexpr std::uint64_t kMagic = 0x03'65'64'69'74'77'6f'6c;
 
 inline constexpr std::size_t kMaxRows = 1024;
 inline constexpr std::size_t kMaxSeats = 14;
@@ -72,6 +72,8 @@ struct Seat {
   Word peak_reserved;
   Word hits;
   Word misses;
+  Word spilled;
+  Word stalled_ns;
   Word inexact;
   /// Where a host pool's addresses are: the first page, and above that the number of pages.
   std::array<Word, 8> ranges;
@@ -125,7 +127,7 @@ struct LeakRequest {
 
 struct LeakReply {
   std::uint64_t number = 0;
-  FixedText<9 * kKiB> findings;
+  FixedText<8 * kKiB> findings;
 };
 
 /// Where a process and those who look at it meet.

@@ -76,6 +76,8 @@ void add_pool(job::Status& status, PoolCore& pool) {
   sum.peak_reserved += figures.peak_reserved;
   sum.hits += figures.hits;
   sum.misses += figures.misses;
+  sum.spilled += figures.spilled;
+  sum.stalled_ns += figures.stalled_ns;
   if (pool.gauge.limit() != Gauge::kNone) sum.limit += pool.gauge.limit();
   if (const JobGauge::Bound* bound = pool.gauge.job().tightest()) sum.budget = bound->budget;
   sum.capacity = std::max<std::uint64_t>(sum.capacity, pool.gauge.budget().capacity);

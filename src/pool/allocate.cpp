@@ -57,6 +57,7 @@ Status refuse(PoolCore& pool, PoolGuard& guard, std::size_t size) REQUIRES(pool.
   Status status{LOWTIDE_OUT_OF_MEMORY,
                 explain_failure(size, pool.current_stats(), pool.gauge, pool.share, pool.config,
                                 !guard.may_call_device())};
+  status.message += std::exchange(pool.spill_obstacle, {});
   pool.log("refused ", format_bytes(size));
   guard.announce({.event = Event::kFailure, .size = size, .message = status.message});
   guard.unlocked([] {});  // Delivers the notice while its message lives.

@@ -111,6 +111,10 @@ class Ledger {
 
   void count_miss() { ++stats_.misses; }
   void count_retry() { ++stats_.retries; }
+  void count_spilling(std::size_t bytes, std::uint64_t stalled_ns) {
+    stats_.spilled += bytes;
+    stats_.stalled_ns += stalled_ns;
+  }
   void count_failure() { ++stats_.failures; }
 
   void reset_peaks();

@@ -19,6 +19,7 @@
 #include "pool/reclaim/ladder.hpp"
 #include "pool/reservations.hpp"
 #include "pool/schedule.hpp"
+#include "pool/spilling.hpp"
 #include "pool/status.hpp"
 #include "pool/streams.hpp"
 #include "pool/tracer.hpp"
@@ -171,6 +172,8 @@ class PoolCore final : private Store::Owner {
   Ladder ladder GUARDED_BY(lock);
   Reservations reservations GUARDED_BY(lock);
   Schedule schedule GUARDED_BY(lock);
+  Spilling* spilling GUARDED_BY(lock) = nullptr;  ///< Once it is set, it outlives the pool's use.
+  std::string spill_obstacle GUARDED_BY(lock);    ///< For the next refusal.
   CaptureGate& captures;
 
  private:

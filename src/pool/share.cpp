@@ -66,9 +66,7 @@ void Share::restart_counters() {
   parts_.ledger.close(lifetime_);
   lifetime_ = {};
   parts_.ledger.open(lifetime_);
-  const Stats stats = parts_.ledger.snapshot();
-  inherited_hits_ = stats.hits;
-  inherited_misses_ = stats.misses;
+  inherited_ = parts_.ledger.snapshot();
 }
 
 Share::Place& Share::enter(Group& group) {
@@ -214,8 +212,10 @@ PoolFigures Share::figures() {
           .cached = cached(),
           .peak_allocated = lifetime_.figures.peak,
           .peak_reserved = lifetime_.figures.peak_reserved,
-          .hits = excess(stats.blocks.total, stats.misses + inherited_hits_),
-          .misses = stats.misses - inherited_misses_};
+          .hits = excess(stats.blocks.total, stats.misses + inherited_.hits),
+          .misses = stats.misses - inherited_.misses,
+          .spilled = stats.spilled - inherited_.spilled,
+          .stalled_ns = stats.stalled_ns - inherited_.stalled_ns};
 }
 
 // The reverse of a reader's order, so that a claim that moves between two words is never missed.

@@ -155,8 +155,7 @@ class Share {
   std::size_t unshared_ = 0;
   /// The counters cover the life of this process, whatever it resets.
   ScopeRecord lifetime_;
-  std::uint64_t inherited_hits_ = 0;
-  std::uint64_t inherited_misses_ = 0;
+  Stats inherited_{};
 };
 
 }  // namespace lowtide

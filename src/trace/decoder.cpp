@@ -98,6 +98,9 @@ bool Decoder::read(Tag tag) {
     case Tag::kOutsidePool:
       read_outside_pool();
       return false;
+    case Tag::kSpilling:
+      read_spilling();
+      return false;
     default:
       read_definition(tag);
       return false;
@@ -174,6 +177,15 @@ void Decoder::read_bounds() {
   const auto next = [&] { return input_.number(kMaxBytes, "a bound"); };
   const Bounds bounds{next(), next(), next(), next(), from_optional(next())};
   begin(Kind::kBounds).bounds = bounds;
+}
+
+void Decoder::read_spilling() {
+  const std::uint64_t bytes = input_.number(kMaxBytes, "the bytes spilled");
+  const std::uint64_t microseconds = input_.number(kMaxBytes, "the time stalled");
+  if (notes_ == nullptr) return;
+  if (selected_ >= notes_->devices.size()) input_.refuse("spilling is on an unknown device");
+  notes_->devices[selected_].spilled = bytes;
+  notes_->devices[selected_].stalled_seconds = static_cast<double>(microseconds) / 1e6;
 }
 
 void Decoder::read_outside_pool() {

@@ -61,6 +61,7 @@ class Decoder {
   void read_state();
   void read_bounds();
   void read_outside_pool();
+  void read_spilling();
   void read_stage(Kind kind);
   /// Starts an event of the selected device.
   Device& begin(Kind kind);

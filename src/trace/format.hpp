@@ -31,6 +31,7 @@ enum class Tag : std::uint8_t {
   kEndStage = 17,
   kEnd = 18,
   kOutsidePool = 19,
+  kSpilling = 20,
 };
 
 /// A state has this many fields. Its record starts with a bit for each one that has changed.

@@ -107,6 +107,7 @@ class Recording::State {
     }
 
     void on_counters(const Stats& stats, const Gauge& gauge) noexcept override {
+      note_spilling(stats);
       begun_ = true;
       const MemoryState state{stats.reserved.current, stats.pending.current, stats.held.current,
                               stats.cached.current};
@@ -128,12 +129,24 @@ class Recording::State {
     PoolCore* pool;
 
    private:
+    void note_spilling(const Stats& stats) {
+      const std::pair now(stats.spilled, stats.stalled_ns);
+      if (!begun_) first_spilling_ = last_spilling_ = now;
+      if (std::exchange(last_spilling_, now) == now) return;
+      state_.write([&](trace::Writer& writer) {
+        writer.spilling(number_, now.first - first_spilling_.first,
+                        (now.second - first_spilling_.second) / 1000);
+      });
+    }
+
     State& state_;
     std::uint32_t number_;
     // Under the pool's lock.
     bool begun_ = false;  // The blocks that were live at the start have been written.
     MemoryState last_state_;
     Bounds last_bounds_;
+    std::pair<std::uint64_t, std::uint64_t> first_spilling_;
+    std::pair<std::uint64_t, std::uint64_t> last_spilling_;
   };
 
   template <typename Work>

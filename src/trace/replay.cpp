@@ -60,6 +60,7 @@ class Replay {
   [[nodiscard]] std::optional<std::string> may_need_more() const {
     if (device_.fatal_request != 0) return "the recording ends at a refused request";
     if (device_.failures != 0) return "the job went on without a request that was refused";
+    if (device_.spilled != 0) return "the job spilled, and without that it needs more";
     if (!trace_.complete()) return "the trace was cut off";
     if (device_.allocations == 0 && device_.peak_live != 0) return "the trace has no history";
     return std::nullopt;

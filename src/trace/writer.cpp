@@ -129,6 +129,12 @@ void Writer::failure(std::uint32_t device, std::uint64_t size, std::string_view 
   put(Tag::kFailure, size, message);
 }
 
+void Writer::spilling(std::uint32_t device, std::uint64_t bytes,
+                      std::uint64_t stalled_microseconds) {
+  select(device);
+  put(Tag::kSpilling, bytes, stalled_microseconds);
+}
+
 void Writer::outside_pool(const OutsidePool& outside) {
   put(Tag::kOutsidePool, outside.mapped_files, outside.other);
 }

@@ -38,6 +38,8 @@ class Writer {
   void bounds(std::uint32_t device, const Bounds& bounds);
   void pressure(std::uint32_t device, std::uint64_t size);
   void failure(std::uint32_t device, std::uint64_t size, std::string_view message);
+  /// Totals since the trace began.
+  void spilling(std::uint32_t device, std::uint64_t bytes, std::uint64_t stalled_microseconds);
   void outside_pool(const OutsidePool& outside);
   /// Stages count from 1.
   std::uint64_t begin_stage(std::string_view name);

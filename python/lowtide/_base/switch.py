@@ -3,6 +3,8 @@
 import os
 
 SHARED_BATCHES = "LOWTIDE_SHARED_BATCHES"
+SPILL = "LOWTIDE_SPILL"
+SPILL_DIR = "LOWTIDE_SPILL_DIR"
 
 
 def is_disabled() -> bool:

@@ -76,8 +76,16 @@ def _lines(job: _core.Account) -> list[str]:
         for process in job.processes
         if process.own and process.pools
     ]
-    lines += [*stage_lines, f"job: {_describe_peak(job)}"]
+    lines += [*stage_lines, f"job: {_describe_peak(job)}", *_spilling(job)]
     return lines + (process_lines(job) if len(job.processes) > 1 else []) + unmanaged
+
+
+def _spilling(job: _core.Account) -> list[str]:
+    pools = [pool for process in job.processes for pool in process.pools]
+    if not (spilled := sum(pool.spilled for pool in pools)):
+        return []
+    stalled = sum(pool.stalled_ns for pool in pools) / 1e9
+    return [f"spilled {format_bytes(spilled)} in all, and stalled for {stalled:,.2f} s"]
 
 
 def _unmanaged(job: _core.Account) -> list[str]:

@@ -11,7 +11,7 @@ Figures = dict[str, Any]
 PARTS = ("tensors", "shared", "mapped", "other", "code")
 _SIZES = ("allocated", "reserved", "cached", "peak_allocated", "peak_reserved")
 _BOUNDS = ("limit", "budget", "capacity")
-_COUNTS = ("hits", "misses", "failures")
+_COUNTS = ("hits", "misses", "failures", "spilled")
 
 
 def look(viewer: _core.Viewer) -> Figures:
@@ -51,4 +51,5 @@ def _device(device: _core.DeviceView) -> Figures:
         | {name: getattr(device, name) for name in _SIZES}
         | {name: getattr(device, name) or None for name in _BOUNDS}
         | {name: getattr(device, name) if device.managed else None for name in _COUNTS}
+        | {"stalled": device.stalled_ns / 1e9 if device.managed else None}
     )

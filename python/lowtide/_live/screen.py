@@ -19,12 +19,12 @@ _Row = dict[str, str]
 
 _COLUMNS = (
     *("pid", "rank", "device", "allocated", "reserved", "limit", "rss", *PARTS),
-    *("trend", "per min", "stage", "command"),
+    *("spilled", "stalled", "trend", "per min", "stage", "command"),
 )
 _LEFT = {"device", "trend", "stage", "command"}
 _STYLES = {"allocated": "bold", "trend": "cyan", "stage": "green"} | dict.fromkeys(PARTS, "blue")
 # In a narrow terminal, these go in this order.
-_SPARE = ("code", "tensors", "mapped", "shared", "reserved", "trend", "rss", "rank")
+_SPARE = ("code", "tensors", "mapped", "shared", "reserved", "trend", "rss", "rank", "stalled")
 _LEAST_COMMAND = 16
 _LONGEST_STAGE = 24
 _GAP = "  "
@@ -122,6 +122,8 @@ def _device_cells(device: Figures) -> _Row:
         "allocated": _short(device["allocated"]),
         "reserved": _short(device["reserved"]),
         "limit": _short(min(bounds)) if bounds else "",
+        "spilled": _short(device["spilled"]) if device["spilled"] else "",
+        "stalled": f"{device['stalled']:.1f}s" if device["spilled"] else "",
     }
 
 

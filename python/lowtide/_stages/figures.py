@@ -72,6 +72,8 @@ class Result:
     seconds: float
     devices: dict[str, Figures]
     rss: Rss
+    spilled: int = 0
+    stalled: float = 0.0
 
     @classmethod
     def of(cls, name: str, host: StageTotals, accelerators: dict[str, Figures]) -> Result:
@@ -94,7 +96,10 @@ class Result:
             )
         else:
             cpu = Figures(rss.start, rss.end, rss.peak, None, None, None, exact=False)
-        return cls(name, host.count, host.seconds, {HOST: cpu, **accelerators}, rss)
+        devices = {HOST: cpu, **accelerators}
+        return cls(
+            name, host.count, host.seconds, devices, rss, host.spilled, host.stalled_ns / 1e9
+        )
 
     def __getitem__(self, device: DeviceName) -> Figures:
         """Also accepts "cuda" for the only CUDA device, and "cpu:0" for "cpu"."""
@@ -114,6 +119,8 @@ class Result:
             f"{name} peak {peak_text(each.peak, each.exact)}, change {change_text(each)}"
             for name, each in self.devices.items()
         ]
+        if self.spilled or self.stalled:
+            parts.append(f"spilled {size_text(self.spilled)}, stalled {seconds_text(self.stalled)}")
         return f"{seconds_text(self.seconds)}: {'; '.join(parts)}"
 
 

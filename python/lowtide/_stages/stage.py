@@ -94,6 +94,16 @@ class Stage:
     def seconds(self) -> float:
         return self._result().seconds
 
+    @property
+    def spilled(self) -> int:
+        """The bytes that all devices wrote to the level below."""
+        return self._result().spilled
+
+    @property
+    def stalled(self) -> float:
+        """The seconds that the program's threads waited for spilling."""
+        return self._result().stalled
+
     def to_dict(self) -> dict[str, Any]:
         return self._result().to_dict()
 

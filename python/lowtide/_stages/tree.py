@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from lowtide._core import Node
 
 _HEADER = ["stage", "runs", "time", "device", "peak", "change", "peak reserved", "peak RSS"]
-_ALIGN = "<>><>>>>"
+_SPILL_HEADER = ["spilled", "stalled"]
+_ALIGN = "<>><>>>>>>"
 _FOOTNOTE = ">= marks a sampled peak, which is a lower bound"
 
 
@@ -52,14 +53,16 @@ class StageTree:
         if not self._branches:
             return "no stage has finished"
         rows, notes = self._table()
-        return "\n".join([*table_lines(rows, _ALIGN), *notes])
+        return "\n".join([*table_lines(rows, _ALIGN[: len(rows[0])]), *notes])
 
     def _repr_html_(self) -> str | None:
         rows, notes = self._table()
-        return table_html(rows, _ALIGN, notes) if self._branches else None
+        return table_html(rows, _ALIGN[: len(rows[0])], notes) if self._branches else None
 
     def _table(self) -> tuple[list[list[str]], list[str]]:
-        rows = [_HEADER, *self._rows(depth=0)]
+        rows = [*self._rows(depth=0)]
+        spilled = any(len(row) > len(_HEADER) for row in rows)
+        rows.insert(0, _HEADER + _SPILL_HEADER * spilled)
         sampled = any(cell.startswith(">=") for row in rows for cell in row[1:])
         return rows, [_FOOTNOTE] if sampled else []
 
@@ -75,6 +78,7 @@ class StageTree:
 
 def _device_rows(label: str, result: Result) -> Iterator[list[str]]:
     stage = [label, f"{result.count:,}", seconds_text(result.seconds)]
+    spilling = [size_text(result.spilled), seconds_text(result.stalled)]
     for name, figures in result.devices.items():
         yield [
             *(stage if name == HOST else [""] * len(stage)),
@@ -83,6 +87,7 @@ def _device_rows(label: str, result: Result) -> Iterator[list[str]]:
             change_text(figures),
             size_text(figures.peak_reserved),
             peak_text(result.rss.peak, result.rss.exact) if name == HOST else "",
+            *(spilling if name == HOST and (result.spilled or result.stalled) else []),
         ]
 
 

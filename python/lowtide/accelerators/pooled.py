@@ -96,6 +96,8 @@ class Pooled(Device):
             "num_misses": stats.misses,
             "num_system_calls": stats.system_calls,
             "moved_bytes": stats.moved,
+            "spilled_bytes": stats.spilled,
+            "spill_stall_ns": stats.stalled_ns,
         }
 
     def lifetime_stats(self) -> Counters:

@@ -1,10 +1,12 @@
 """Adapters make lowtide a framework's allocator. Each is loaded only after its framework."""
 
+import os
+
 from lowtide._base.errors import AdapterError as AdapterError
 from lowtide._base.session import ipython_shell
 from lowtide._base.switch import SHARED_BATCHES, is_disabled, is_on
 from lowtide._bootstrap._lowtide_imports import after_import
-from lowtide._control import budget
+from lowtide._control import budget, spilling
 from lowtide._control.pools import ready_cuda_pools, ready_host_pool
 from lowtide.accelerators import mps
 
@@ -14,6 +16,8 @@ def install(
     numpy: bool = False,
     cuda: bool = False,
     shared_batches: bool = False,
+    spill: bool = False,
+    spill_dir: str | os.PathLike[str] | None = None,
     **host_settings: object,
 ) -> None:
     """Makes lowtide the allocator of PyTorch's CPU tensors and, on request, of NumPy's arrays.
@@ -22,6 +26,9 @@ def install(
     device, and must come before PyTorch starts one.
 
     With `shared_batches`, a DataLoader's workers pass their batches through pooled shared memory.
+
+    With `spill`, or a `spill_dir`, tensors that only the backward pass needs leave memory when a
+    request would not fit: to a file in that folder, or from a managed card to pinned memory.
 
     A `budget` bounds this process and all that it starts, and has those managed too.
 
@@ -38,6 +45,8 @@ def install(
     if is_disabled():
         return
     budget.check(host_settings.get("budget"))
+    if spill or spill_dir is not None or spilling.is_wanted():
+        spilling.enable(spill_dir)
     ready_host_pool(**host_settings)
     budget.extend_to_children(host_settings.get("budget"), numpy=numpy, cuda=cuda)
     if numpy:
@@ -59,6 +68,15 @@ def install_pytorch() -> None:
     mps.export_watermarks()
     if is_on(SHARED_BATCHES):
         install_batches()
+    if spilling.is_wanted():
+        install_spill()
+
+
+def install_spill() -> None:
+    from lowtide.adapters import spill
+
+    spilling.enable()
+    spill.install()
 
 
 def install_batches() -> None:

@@ -9,7 +9,7 @@ import torch
 
 from lowtide import _core
 from lowtide._base.errors import AdapterError
-from lowtide._control import refusals
+from lowtide._control import refusals, spilling
 from lowtide.adapters.cache import find_or_compile
 from lowtide.adapters.compiler import Recipe, shared_library
 
@@ -100,4 +100,15 @@ def _init_error(error: RuntimeError, /, *arguments: object) -> None:
     """
     RuntimeError.__init__(error, *arguments)
     if len(arguments) == 1 and isinstance(message := arguments[0], str):
-        error.args = (refusals.on_error(error, message) or message,)
+        full = refusals.on_error(error, message)
+        error.args = (message if full is None else full + _offer_spilling(),)
+
+
+def _offer_spilling() -> str:
+    is_training = torch.is_grad_enabled() and torch.autograd._get_sequence_nr() > 0
+    if not is_training or spilling.is_wanted():
+        return ""
+    return (
+        " A training job can finish all the same with `lowtide run --spill` or "
+        "install(spill=True), which moves what only the backward pass needs out of the way."
+    )

@@ -18,6 +18,7 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
     parser.add_argument(
         "--shared-batches", action="store_true", help="compile the adapter for batches too"
     )
+    parser.add_argument("--spill", action="store_true", help="compile the adapter for spilling too")
     parser.set_defaults(execute=_execute)
 
 
@@ -37,4 +38,8 @@ def _execute(options: argparse.Namespace) -> int:
         from lowtide.adapters.batches import native
 
         print(native.prepare())
+    if options.spill:
+        from lowtide.adapters import spill
+
+        print(spill.prepare())
     return 0

@@ -7,8 +7,15 @@ import os
 import sys
 
 from lowtide import _core
-from lowtide._base.switch import SHARED_BATCHES, export_setting, is_disabled, is_on
-from lowtide._control import budget
+from lowtide._base.switch import (
+    SHARED_BATCHES,
+    SPILL,
+    SPILL_DIR,
+    export_setting,
+    is_disabled,
+    is_on,
+)
+from lowtide._control import budget, spilling
 from lowtide._job import launch, preload, tracing
 
 # A shell's exit codes for a command that it cannot start.
@@ -36,6 +43,14 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
         "--shared-batches",
         action="store_true",
         help=f"pass DataLoader batches through pooled shared memory (also {SHARED_BATCHES}=1)",
+    )
+    parser.add_argument(
+        "--spill",
+        action="store_true",
+        help=f"move what only the backward pass needs out of the way, to fit (also {SPILL}=1)",
+    )
+    parser.add_argument(
+        "--spill-dir", metavar="DIR", help=f"spill to a file in this folder (also {SPILL_DIR})"
     )
     parser.add_argument("--trace", metavar="FILE", help="record a trace of each process")
     parser.add_argument(
@@ -84,6 +99,8 @@ def _export_settings(options: argparse.Namespace) -> None:
         os.environ["_LOWTIDE_NUMPY"] = "1"
     if options.shared_batches or is_on(SHARED_BATCHES):
         os.environ[SHARED_BATCHES] = "1"
+    if options.spill or options.spill_dir is not None or spilling.is_wanted():
+        os.environ.update({SPILL: "1", SPILL_DIR: spilling.enable(options.spill_dir)})
     if options.cuda:
         os.environ["_LOWTIDE_CUDA"] = "1"
     given = [each for each in _core.setting_table() if getattr(options, each.name) is not None]

@@ -18,6 +18,7 @@ _FIGURES = {
     "other_memory": "Other memory outside it",
     "limit": "Limit",
     "capacity": "Capacity",
+    "spilled": "Spilled",
 }
 _COUNTS = {"allocations": "Allocations", "pressure_events": "Under pressure", "refused": "Refused"}
 SITE_TABLES = {"grown": "Grew and stayed", "at_peak": "Live at the peak"}
@@ -73,6 +74,8 @@ class Process:
             "other_memory": outside.other if outside else None,
             "limit": found["peak"]["limit"] or None,
             "capacity": found["peak"]["capacity"] or None,
+            "spilled": device.spilled or None,
+            "stalled_seconds": device.stalled_seconds if device.spilled else None,
             "allocations": device.allocations,
             "pressure_events": found["pressure_events"],
             "refused": found["failures"],
@@ -85,8 +88,11 @@ def figures(device: Device) -> list[tuple[str, str, int | None]]:
     """Each one's label, its text and, if it is a size, its bytes."""
     sizes = [(label, device[key]) for key, label in _FIGURES.items() if device[key] is not None]
     counts = [(label, device[key]) for key, label in _COUNTS.items()]
-    return [(label, format_bytes(size), size) for label, size in sizes] + [
-        (label, f"{count:,}", None) for label, count in counts if count or label == "Allocations"
+    stalls = [device["stalled_seconds"]] if device["spilled"] else []
+    return [
+        *((label, format_bytes(size), size) for label, size in sizes),
+        *(("Stalled by it", f"{seconds:,.2f} s", None) for seconds in stalls),
+        *((label, f"{n:,}", None) for label, n in counts if n or label == "Allocations"),
     ]
 
 

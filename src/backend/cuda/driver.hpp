@@ -61,33 +61,37 @@ struct Grant {
 
 using Uuid = std::array<char, 16>;
 
-#define LOWTIDE_CUDA_FUNCTIONS(X)                         \
-  X(cuInit, unsigned)                                     \
-  X(cuGetErrorName, Result, const char**)                 \
-  X(cuDeviceGetCount, int*)                               \
-  X(cuDeviceGet, int*, int)                               \
-  X(cuDeviceGetAttribute, int*, Attribute, int)           \
-  X(cuDeviceCanAccessPeer, int*, int, int)                \
-  X(cuDevicePrimaryCtxRetain, ContextHandle*, int)        \
-  X(cuDevicePrimaryCtxGetState, int, unsigned*, int*)     \
-  X(cuCtxGetCurrent, ContextHandle*)                      \
-  X(cuCtxPushCurrent_v2, ContextHandle)                   \
-  X(cuCtxPopCurrent_v2, ContextHandle*)                   \
-  X(cuCtxSynchronize, void)                               \
-  X(cuCtxEnablePeerAccess, ContextHandle, unsigned)       \
-  X(cuThreadExchangeStreamCaptureMode, int*)              \
-  X(cuStreamIsCapturing, StreamHandle, int*)              \
-  X(cuEventCreate, EventHandle*, unsigned)                \
-  X(cuEventRecord, EventHandle, StreamHandle)             \
-  X(cuEventQuery, EventHandle)                            \
-  X(cuEventDestroy_v2, EventHandle)                       \
-  X(cuMemGetInfo_v2, std::size_t*, std::size_t*)          \
-  X(cuMemAlloc_v2, Address*, std::size_t)                 \
-  X(cuMemFree_v2, Address)                                \
-  X(cuMemHostAlloc, Address*, std::size_t, unsigned)      \
-  X(cuMemFreeHost, Address)                               \
-  X(cuIpcGetMemHandle, IpcHandle*, Address)               \
-  X(cuIpcOpenMemHandle_v2, Address*, IpcHandle, unsigned) \
+#define LOWTIDE_CUDA_FUNCTIONS(X)                                          \
+  X(cuInit, unsigned)                                                      \
+  X(cuGetErrorName, Result, const char**)                                  \
+  X(cuDeviceGetCount, int*)                                                \
+  X(cuDeviceGet, int*, int)                                                \
+  X(cuDeviceGetAttribute, int*, Attribute, int)                            \
+  X(cuDeviceCanAccessPeer, int*, int, int)                                 \
+  X(cuDevicePrimaryCtxRetain, ContextHandle*, int)                         \
+  X(cuDevicePrimaryCtxGetState, int, unsigned*, int*)                      \
+  X(cuCtxGetCurrent, ContextHandle*)                                       \
+  X(cuCtxPushCurrent_v2, ContextHandle)                                    \
+  X(cuCtxPopCurrent_v2, ContextHandle*)                                    \
+  X(cuCtxSynchronize, void)                                                \
+  X(cuCtxEnablePeerAccess, ContextHandle, unsigned)                        \
+  X(cuThreadExchangeStreamCaptureMode, int*)                               \
+  X(cuStreamIsCapturing, StreamHandle, int*)                               \
+  X(cuStreamCreate, StreamHandle*, unsigned)                               \
+  X(cuStreamWaitEvent, StreamHandle, EventHandle, unsigned)                \
+  X(cuMemcpyDtoHAsync_v2, void*, Address, std::size_t, StreamHandle)       \
+  X(cuMemcpyHtoDAsync_v2, Address, const void*, std::size_t, StreamHandle) \
+  X(cuEventCreate, EventHandle*, unsigned)                                 \
+  X(cuEventRecord, EventHandle, StreamHandle)                              \
+  X(cuEventQuery, EventHandle)                                             \
+  X(cuEventDestroy_v2, EventHandle)                                        \
+  X(cuMemGetInfo_v2, std::size_t*, std::size_t*)                           \
+  X(cuMemAlloc_v2, Address*, std::size_t)                                  \
+  X(cuMemFree_v2, Address)                                                 \
+  X(cuMemHostAlloc, Address*, std::size_t, unsigned)                       \
+  X(cuMemFreeHost, Address)                                                \
+  X(cuIpcGetMemHandle, IpcHandle*, Address)                                \
+  X(cuIpcOpenMemHandle_v2, Address*, IpcHandle, unsigned)                  \
   X(cuIpcCloseMemHandle, Address)
 
 #define LOWTIDE_CUDA_VIRTUAL_MEMORY_FUNCTIONS(X)                                     \

@@ -21,6 +21,7 @@ class EventStream final : public EagerStream {
 
   /// From now on the handle is only a name, and each tick covers all of the device's work.
   void mark_transient();
+  [[nodiscard]] bool transient() const { return transient_; }
 
   [[nodiscard]] Tick recording() const noexcept override { return recording_.load(); }
   [[nodiscard]] Tick submitted() const noexcept override { return submitted_.load(); }

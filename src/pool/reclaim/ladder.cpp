@@ -23,10 +23,12 @@ bool calls_out(Rung::Cost cost) {
 Ladder::Ladder()
     : rungs_{{Rung::Cost::kStreams, &wait_for_streams},
              {Rung::Cost::kDriverCalls, &wait_for_driver_calls},
+             {Rung::Cost::kMoreSpilling, &go_on_spilling},
              {Rung::Cost::kPeers, &draw_on_peers},
              {Rung::Cost::kCallbacks, &call_pressure_callback},
              {Rung::Cost::kOwnCache, &release_cache},
-             {Rung::Cost::kLastResort, &call_last_resort}} {}
+             {Rung::Cost::kLastResort, &call_last_resort},
+             {Rung::Cost::kSpilling, &begin_spilling}} {}
 
 void Ladder::add(Rung rung) {
   assert(rungs_.size() < 32);  // The bits of Shortage::spent_rungs.

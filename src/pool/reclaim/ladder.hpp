@@ -63,11 +63,13 @@ struct Rung {
   enum class Cost : std::uint8_t {
     kStreams,
     kDriverCalls,
+    kMoreSpilling,
     kPeers,
     kCallbacks,
     kOwnCache,
     kSiblings,
     kLastResort,
+    kSpilling,
   };
 
   Cost cost;

@@ -18,6 +18,9 @@ Progress wait_for_streams(PoolCore& pool, PoolGuard& guard, Shortage& shortage) 
 Progress wait_for_driver_calls(PoolCore& pool, PoolGuard& guard, Shortage& shortage)
     REQUIRES(pool.lock);
 
+/// Spills, in a step that is known to need it. Much of that is on its way already.
+Progress go_on_spilling(PoolCore& pool, PoolGuard& guard, Shortage& shortage) REQUIRES(pool.lock);
+
 /// Has the other processes of a job or container give up cache, and makes their figures exact.
 Progress draw_on_peers(PoolCore& pool, PoolGuard& guard, Shortage& shortage) REQUIRES(pool.lock);
 
@@ -30,5 +33,8 @@ Progress release_cache(PoolCore& pool, PoolGuard& guard, Shortage& shortage) REQ
 
 /// As `call_pressure_callback`, with the last-resort callbacks and those that are backing off.
 Progress call_last_resort(PoolCore& pool, PoolGuard& guard, Shortage& shortage) REQUIRES(pool.lock);
+
+/// Spills in any step. It comes last, so that a job which can fit in another way writes nothing.
+Progress begin_spilling(PoolCore& pool, PoolGuard& guard, Shortage& shortage) REQUIRES(pool.lock);
 
 }  // namespace lowtide
