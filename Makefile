@@ -65,7 +65,7 @@ test-python: system-peers build/prometheus install $(STAMPS)/requirements-test
 # Debian's Linux under QEMU. Nothing touches this machine's own cgroups.
 test-kernel-long: KERNEL_OPTIONS := --long
 test-kernel test-kernel-long: build/guest-kernel install $(STAMPS)/requirements-test
-	$(BIN)/lowtide prepare --shared-batches
+	$(BIN)/lowtide prepare --shared-batches $(if $(KERNEL_OPTIONS),--spill)
 	$(BIN)/python -m pytest tests/kernel $(KERNEL_OPTIONS)
 
 build/guest-kernel: | system-kernel

@@ -50,6 +50,7 @@ Address find_block(PoolCore& pool, PoolGuard& guard, const Order& order) REQUIRE
 }
 
 Status refuse(PoolCore& pool, PoolGuard& guard, std::size_t size) REQUIRES(pool.lock) {
+  if (Ladder::Optional::active()) return {LOWTIDE_OUT_OF_MEMORY, "there is no room to spare"};
   pool.ledger.count_failure();
   pool.gauge.read(pool.store->reserved(), pool.now(), std::min(size, kMaxBlockSize));
   pool.publish_counters();

@@ -57,10 +57,10 @@ class StreamTable {
   /// `keep_fences` it queues even in a lane, so that a busy stream cannot outrun a waiting thread.
   Range free(Address block, bool keep_fences) noexcept;
   [[nodiscard]] User user_of(const Lane& lane) const;
-  /// The one for which a live block was allocated, or null.
-  [[nodiscard]] const Stream* stream_of(Address block) const {
-    const StreamId id = placement_.stream_of(block);
-    return id == kNoStream ? nullptr : entries_[id - 1].stream.get();
+  /// The one for which a live block was allocated. Null if there is none, or others use it too.
+  [[nodiscard]] const Stream* only_stream_of(ExtentId block) const {
+    const StreamId id = placement_.extents()[block].stream;
+    return id == kNoStream || recorded_.contains(block) ? nullptr : entries_[id - 1].stream.get();
   }
 
   // The warm path, for streams that are ordered and commit anywhere. Each call changes one lane.

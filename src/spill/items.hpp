@@ -32,7 +32,7 @@ struct Item : std::enable_shared_from_this<Item> {
   Spiller* spiller = nullptr;
   void* storage = nullptr;  ///< Null once its last hold is dropped.
   StreamHandle stream = nullptr;
-  bool one_stream = true;  ///< Otherwise it is never spilled.
+  bool movable = true;  ///< Not once it has been saved on two streams, or used by a graph.
   std::size_t holds = 0;
   std::size_t users = 0;  ///< Threads that are bringing it back.
 

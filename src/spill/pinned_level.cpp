@@ -102,7 +102,7 @@ bool PinnedLevel::can_order(Address block, StreamHandle stream) {
     const LockGuard guard(pool.lock);
     const ExtentId id = pool.placement.extents().find_block(block);
     return id != kNoExtent && !pool.placement.lane_of(id).held && !timeline.transient() &&
-           pool.streams.stream_of(block) == &timeline;
+           pool.streams.only_stream_of(id) == &timeline;
   });
 }
 

@@ -45,23 +45,28 @@ Spiller::Room Spiller::room() const {
 Item* Spiller::hold(const lowtide_saved_storage& saved) {
   if (Guard::in_this_thread()) return nullptr;
   Guard guard(*this);
-  Room now = room();
-  follow_step(saved, now);
+  follow_step(saved, room());
 
   Item& item = items_.add(saved.storage);
   assert(item.state == kDirty);  // The caller refers to the storage.
   if (item.holds++ == 0) item.stream = saved.stream;
-  item.one_stream = item.one_stream && item.stream == saved.stream;
+  item.movable = item.movable && item.stream == saved.stream;
   item.spiller = this;
   item.step = step_;
   items_.set_size(item, saved.bytes.size);
   items_.make_latest(item);
-  if (!step_spills() || pool_.captures.capturing()) return &item;
-
-  while (now.free < now.slack && evict_one(guard) > 0) now = room();
-  if (saved.in_backward == 0) plan_writes(now);
-  start_transfers(guard);
+  if (step_spills() && !pool_.captures.capturing()) work_ahead(guard, saved.in_backward != 0);
   return &item;
+}
+
+// The caller has its hold by now, so nothing may throw.
+void Spiller::work_ahead(Guard& guard, bool in_backward) noexcept try {
+  Room now = room();
+  while (now.free < now.slack && evict_one(guard) > 0) now = room();
+  if (!in_backward) plan_writes(now);
+  start_transfers(guard);
+} catch (const std::exception&) {
+  return;  // A request that needs the room tries again.
 }
 
 // Checkpointing and second derivatives save tensors during the backward pass, within one step.
@@ -92,7 +97,7 @@ void Spiller::plan_writes(const Room& now) {
 
 Item* Spiller::next_to_write() {
   for (const auto& [order, item] : items_.in(kDirty)) {
-    if (!item->one_stream || item->users > 0) continue;
+    if (!item->movable || item->users > 0) continue;
     const lowtide_storage_bytes bytes = calls_.bytes_if_unshared(item->storage, item->holds);
     const Address block = to_address(bytes.block);
     if (bytes.size >= LOWTIDE_LEAST_SPILLED && pool_.owns(block) &&
@@ -163,9 +168,9 @@ Spilling::Outcome Spiller::make_room(std::size_t request, bool only_if_begun) {
 std::string Spiller::obstacle() const {
   if (!failure_.empty()) return concat(" Nothing more can be spilled, as ", failure_, '.');
   const std::size_t evicted = items_.bytes_in(kEvicted);
-  if (evicted == 0) return " Nothing can be spilled, as the program itself refers to all of it.";
+  if (evicted == 0) return " Nothing can be spilled, as no tensor is kept only for a backward pass.";
   return concat(' ', format_bytes(evicted),
-                " is spilled, and the program itself refers to the rest.");
+                " is spilled, and no more is kept only for a backward pass.");
 }
 
 void Spiller::use(Item& item, void* user, StreamHandle stream) {
@@ -176,6 +181,7 @@ void Spiller::use(Item& item, void* user, StreamHandle stream) {
   largest_ = std::max(largest_, item.size);
   ++item.users;
   item.cancelled = true;
+  if (!level_->blocks() && pool_.captures.capturing()) item.movable = false;
   const Time start = item.state == kDirty ? Time() : std::chrono::steady_clock::now();
   const bool stalls = item.state != kDirty && item.state != kClean;
   while (item.state != kDirty && item.state != kClean && !error) {
@@ -209,7 +215,7 @@ void Spiller::use(Item& item, void* user, StreamHandle stream) {
 
 // Only the same step's items are needed soon: an older graph may never have a backward pass.
 void Spiller::read_ahead_of(Guard& guard, const Item& used, void* user) {
-  while (!pool_.captures.capturing()) {
+  while (used.movable && !pool_.captures.capturing()) {
     const Items::InOrder& evicted = items_.in(kEvicted);
     auto next = evicted.lower_bound(used.order);
     if (next == evicted.begin()) break;
@@ -220,7 +226,10 @@ void Spiller::read_ahead_of(Guard& guard, const Item& used, void* user) {
     const std::size_t size = item->copy->block_size();
     const std::size_t kept = kTensorsOfNode * largest_ + std::min(read_in_vain_, now.capacity / 4);
     if (now.free < size + kept + now.slack) break;
-    const Memory memory = guard.unlocked([&] { return allocate(user, size); });
+    const Memory memory = guard.unlocked([&] {
+      const Ladder::Optional only_if_it_fits;
+      return allocate(user, size);
+    });
     if (memory.owner == nullptr) break;
     if (item->storage == nullptr || item->state != kEvicted || item->copy->block_size() != size) {
       free(guard, memory.owner);

@@ -90,6 +90,7 @@ class Spiller final : public Spilling {
     return forecast_.has_spilled() || forecast_.expected() > 0;
   }
   void follow_step(const lowtide_saved_storage& saved, const Room& now);
+  void work_ahead(Guard& guard, bool in_backward) noexcept;
   void plan_writes(const Room& now);
   /// Returns the bytes that it frees, which is 0 if none can go without a write.
   std::size_t evict_one(Guard& guard);

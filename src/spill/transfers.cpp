@@ -90,8 +90,12 @@ std::exception_ptr Spiller::read(Guard& guard, Item& item) {
 }
 
 void Spiller::discard_copy(Item& item) {
-  if (item.copy != nullptr) item.copy->order_before(item.stream);
-  item.copy.reset();
+  if (item.copy != nullptr) {
+    item.copy->order_before(item.stream);
+    item.copy.reset();
+    // The program may need a full disk for its checkpoint. Otherwise the last worker sees to this.
+    if (!failure_.empty() || workers_ == 0) level_->trim();
+  }
   items_.set_state(item, kDirty);
 }
 
@@ -144,7 +148,6 @@ void Spiller::work() {
 }
 
 void Spiller::count(std::size_t written, Duration stalled) {
-  // On a card the program's thread only queues transfers, and whether the card waits is unknown.
   const auto stalled_ns = static_cast<std::uint64_t>(std::chrono::nanoseconds(stalled).count());
   all_written += written;
   all_stalled_ns += stalled_ns;

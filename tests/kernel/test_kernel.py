@@ -303,3 +303,16 @@ def test_a_script_that_halves_its_batch_finishes_where_stock_is_killed(guests, r
             assert outcome.ending in endings, outcome
 
     on_each(guests, run)
+
+
+@pytest.mark.long
+def test_a_script_that_does_not_fit_spills_and_finishes_where_stock_is_killed(guests, record):
+    def run(guest):
+        for allocator, endings in (("lowtide", ["finished"]), ("stock", ["killed", "stalled"])):
+            group = replace(TORCH_GROUP, timeout=900)
+            options = {"command": [str(HERE / "deep.py")], "flag": "--spill"}
+            outcome = guest.run("program", group, allocator, **options)
+            record("PyTorch: a step that does not fit, with --spill", allocator, outcome.ending)
+            assert outcome.ending in endings, outcome
+
+    on_each(guests, run)

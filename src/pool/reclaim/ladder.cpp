@@ -37,6 +37,7 @@ void Ladder::add(Rung rung) {
 
 Address Ladder::climb(PoolCore& pool, PoolGuard& guard, const Order& order) {
   pool.lock.assert_held();
+  if (Optional::active()) return 0;
   pool.ledger.count_retry();
   pool.notify_tracers(&Tracer::on_pressure, order.size);
   Shortage shortage{.order = order, .wait_left = pool.config.wait_timeout};

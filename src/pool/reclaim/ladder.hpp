@@ -5,6 +5,7 @@
 
 #include "base/bytes.hpp"
 #include "base/clock.hpp"
+#include "base/preload.hpp"
 #include "pool/streams.hpp"
 
 namespace lowtide {
@@ -84,6 +85,23 @@ struct Rung {
 /// the ladder.
 class Ladder {
  public:
+  /// While it lasts, this thread's requests are not worth making room for, nor is their refusal a
+  /// failure.
+  class Optional {
+   public:
+    Optional() { active_ = true; }
+    ~Optional() { active_ = false; }
+
+    Optional(const Optional&) = delete;
+    Optional& operator=(const Optional&) = delete;
+
+    /// `malloc` may not be the first to touch this library's thread-local storage.
+    static bool active() { return !preload::serving() && active_; }
+
+   private:
+    static inline thread_local bool active_ = false;
+  };
+
   /// With the rungs of rungs.hpp.
   Ladder();
 

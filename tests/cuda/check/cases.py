@@ -33,6 +33,7 @@ ALL = {
     "pin_thread": Case(jobs.pin_thread, STOCK),
     "busy_card": Case(jobs.busy_card, STOCK),
     "nccl_graph": Case(jobs.nccl_graph, ("default",), alone=True),
+    "spilling": Case(jobs.spilling, ("default",), alone=True, seconds=120),
     "heaps": Case(jobs.varying_lengths, ("default",), allocator="heaps", alone=True),
     "shared_budget": Case(scenarios.shared_budget, run_flags=("--budget", "cuda=300MiB")),
     "peers": Case(scenarios.peers),

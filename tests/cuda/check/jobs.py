@@ -14,7 +14,7 @@ import torch.distributed as dist
 import lowtide
 from check import driver, training
 from check.training import LONGEST, REHEARSAL, STEPS, Language, Vision
-from features import MiB, delay, empty, limit_to
+from features import MiB, delay, empty, limit_to, pattern
 
 # The memory of the jobs that need a full card, whatever the size of this one.
 ROOM = 64 * MiB if REHEARSAL else 6144 * MiB
@@ -55,6 +55,51 @@ def moving_pages():
         assert lowtide.memory_stats("cuda")["moved_bytes"] > 0
         assert torch.cuda.max_memory_reserved() <= ROOM
     return trainer.outcome()
+
+
+def spilling():
+    """In 60% of the memory that its first step took. It compiles the adapter for that itself."""
+    trainer = training.start(Language)
+    managed = torch.cuda.get_allocator_backend() == "lowtide"
+    trainer.step(trainer.batches(64, varied=False)[0])
+    if managed:
+        lowtide.install(spill=True)
+        limit_to(ROOM // 2 if REHEARSAL else torch.cuda.max_memory_allocated() * 6 // 10)
+    start = time.perf_counter()
+    for batch in trainer.batches(64, varied=False):
+        trainer.step(batch)
+    torch.cuda.synchronize()
+    seconds = time.perf_counter() - start
+    if REHEARSAL:  # Its model saves next to nothing.
+        spilled_tensors_come_back_as_they_were()
+    if managed:
+        assert lowtide.memory_stats("cuda")["spilled_bytes"] > 0
+    return trainer.outcome() | {"ms a step": round(seconds / STEPS * 1e3, 2)}
+
+
+def spilled_tensors_come_back_as_they_were():
+    """With copies alone, which run on the stand-in too."""
+
+    class Keep(torch.autograd.Function):
+        @staticmethod
+        def forward(context, value, seed):
+            context.seed = seed
+            context.save_for_backward(pattern(4 * MiB, seed).pin_memory().cuda(non_blocking=True))
+            return value.clone()
+
+        @staticmethod
+        def backward(context, gradient):
+            seen[context.seed] = context.saved_tensors[0].to("cpu", non_blocking=True)
+            return gradient, None
+
+    for _ in range(2):
+        seen = {}
+        value = torch.ones(1, device="cuda", requires_grad=True)
+        for seed in range(16):
+            value = Keep.apply(value, seed)
+        value.backward()
+        torch.cuda.synchronize()
+        assert all(torch.equal(seen[seed], pattern(4 * MiB, seed)) for seed in range(16))
 
 
 def side_stream():

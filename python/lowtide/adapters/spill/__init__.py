@@ -63,7 +63,8 @@ def _exempt_what_functions_recognise(exempt: Any) -> None:
     @functools.wraps(save)
     def save_for_backward(context: FunctionCtx, *tensors: Any) -> None:
         save(context, *tensors)
-        if not torch.compiler.is_compiling():
+        # With no edges, as inside another Function, autograd saves nothing.
+        if not torch.compiler.is_compiling() and getattr(context, "next_functions", None):
             flags = bytes(is_special(each) for each in tensors if isinstance(each, torch.Tensor))
             exempt(flags[::-1], ctypes.c_size_t(len(flags)))
 

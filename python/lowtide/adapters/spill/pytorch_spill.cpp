@@ -39,11 +39,13 @@ void* stream_of(c10::Device device) {
 }
 
 /// All zeros unless the storage's memory came from its allocator, and so can be replaced.
-lowtide_storage_bytes bytes_of(const c10::StorageImpl& storage) {
+lowtide_storage_bytes bytes_of(const c10::StorageImpl& storage) try {
   const c10::DataPtr& memory = storage.data_ptr();
   const c10::Allocator* allocator = storage.allocator();
   if (allocator == nullptr || memory.get_deleter() != allocator->raw_deleter()) return {};
   return {memory.get_context(), memory.get(), storage.nbytes()};
+} catch (const c10::Error&) {
+  return {};  // As once a later run of a CUDA graph has overwritten it.
 }
 
 bool is_plain(const at::Tensor& tensor) {
@@ -96,17 +98,13 @@ class SavedTensor final : public SavedVariableHooks {
                 "saved it.");
     // Autograd would have kept the input itself, and so have seen `input.data = other`.
     const at::Tensor input(input_.lock());
-    at::Tensor result = input.defined() ? input : tensor_;
-    if (input.defined() ? !input.is_leaf() : hold_ != nullptr) result = result.tensor_data();
-    if (hold_ == nullptr) return result;
+    if (hold_ == nullptr && !input.defined()) return tensor_;
 
-    allocation_error = nullptr;
-    const lowtide_status status = lowtide_use_storage(hold_, this, stream_of(tensor_.device()));
-    if (status == LOWTIDE_OUT_OF_MEMORY && allocation_error) {
-      std::rethrow_exception(std::exchange(allocation_error, nullptr));
-    }
-    TORCH_CHECK(status == LOWTIDE_OK, "lowtide: ", lowtide_last_error());
-    return result;
+    const c10::Storage kept = hold_ != nullptr ? bring_back() : c10::Storage();
+    if (input.defined() && input.is_leaf()) return input;
+    // A dispatch mode could keep `tensor_` itself, which would not count as sharing its storage.
+    const c10::impl::ExcludeDispatchKeyGuard unseen(hold_ != nullptr ? c10::python_ks : c10::DispatchKeySet());
+    return (input.defined() ? input : tensor_).tensor_data();
   }
 
 #ifdef HAS_retrieve_unpack_hook_data
@@ -119,6 +117,16 @@ class SavedTensor final : public SavedVariableHooks {
 
  private:
   using Weak = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+
+  /// The storage has its memory for as long as the result lasts.
+  c10::Storage bring_back() {
+    c10::Storage storage = tensor_.storage();
+    const lowtide_status status = lowtide_use_storage(hold_, this, stream_of(tensor_.device()));
+    const std::exception_ptr refusal = std::exchange(allocation_error, nullptr);
+    if (status == LOWTIDE_OUT_OF_MEMORY && refusal) std::rethrow_exception(refusal);
+    TORCH_CHECK(status == LOWTIDE_OK, "lowtide: ", lowtide_last_error());
+    return storage;
+  }
 
   /// Whether the node that is being built made it, as far as its number tells.
   static bool is_output(const at::Tensor& tensor) {
