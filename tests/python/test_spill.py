@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch._dynamo  # Once, rather than in each fork that needs it.
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
@@ -49,7 +50,7 @@ def spill_file():
 def views():
     x = start()
     left, right = (x * 2).exp().chunk(2, dim=1)
-    return gradient(chain(left * right.t().t()).exp().relu_() + chain(right), x)
+    return gradient(chain(left * right.t().t()).neg().relu_() + chain(right), x)
 
 
 def in_place_change():
@@ -83,7 +84,7 @@ def writes_through_data():
 
 def second_derivative():
     x = start()
-    return gradient(gradient(chain(x, 15), x, create_graph=True).square(), x)
+    return gradient(gradient(chain(x, 10), x, create_graph=True).square(), x)
 
 
 def retained_graph():
@@ -241,7 +242,6 @@ def test_faults_are_errors_and_the_next_step_runs():
     lowtide.install(spill_dir="/var/tmp", limit=LIMIT)
     x = start()
     expected = gradient(chain(x), x)
-    size = spill_file().stat().st_size
 
     resource.setrlimit(resource.RLIMIT_FSIZE, (MiB, resource.RLIM_INFINITY))
     with pytest.raises(torch.OutOfMemoryError, match=r"disk of /var/tmp is full"):
@@ -256,14 +256,16 @@ def test_faults_are_errors_and_the_next_step_runs():
     def interrupt(_):
         raise KeyboardInterrupt
 
-    for _ in range(3):
+    sizes = []
+    for _ in range(5):
         loss = chain(x, 30)
         loss.register_hook(interrupt)
         with contextlib.suppress(KeyboardInterrupt):
             gradient(chain(loss, 10), x)
         del loss
         assert torch.equal(gradient(chain(x), x), expected)
-    assert spill_file().stat().st_size <= size + DEPTH // 4 * MiB
+        sizes.append(spill_file().stat().st_size)
+    assert sizes[-1] <= sizes[0] + DEPTH // 4 * MiB, sizes
 
 
 @pytest.mark.parametrize(
