@@ -1,10 +1,13 @@
 """Every example in the docs runs, and every link leads somewhere.
 
-Those for CUDA run with its stand-in, in tests/cuda. The one in Objective-C++ needs a Mac.
+Those for CUDA run with its stand-in, in tests/cuda. A `text` block is output.
 """
 
 import os
 import re
+import subprocess
+import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -25,18 +28,10 @@ def pages_with(language):
 def a_small_job():
     layer = torch.nn.Linear(4, 1)
     batches = [torch.ones(4)] * 2
-    return {"model": layer, "batches": batches, "loader": batches, "train_on": layer}
-
-
-def a_world_of_one():
-    torch.distributed.init_process_group(
-        "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
-    )
-    return {}
+    return {"model": layer, "batches": batches, "train_on": layer}
 
 
 def the_trainers():
-    import lightning
     from ignite.engine import Engine
     from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
 
@@ -46,11 +41,8 @@ def the_trainers():
         "args": TrainingArguments(".", use_cpu=True, report_to=[], max_steps=1, save_strategy="no"),
         "data": [{"input_ids": tokens, "labels": tokens}],
         "Trainer": Trainer,
-        "lightning": lightning,
         "Engine": Engine,
         "train_step": lambda *_: 0.0,
-        "engine": Engine(lambda *_: None),
-        "evaluator": Engine(lambda *_: None),
     }
 
 
@@ -58,27 +50,59 @@ def the_trainers():
 @pages_with("python")
 def test_the_python_examples_run_in_order(page, tmp_path):
     os.chdir(tmp_path)
-    more = {"hooks": the_trainers, "pytorch": a_world_of_one}.get(page.stem, dict)
-    names = {"lowtide": lowtide} | a_small_job() | more()
+    names = {"lowtide": lowtide} | a_small_job() | (the_trainers() if page.stem == "hooks" else {})
     for number, code in enumerate(blocks(page, "python"), start=1):
         exec(compile(code, f"{page.name}, example {number}", "exec"), names)
     assert lowtide.memory_allocated() >= 0
 
 
-@pages_with("sh")
+def commands_in(page):
+    prompted = re.findall(r"^\$ (.*)", "".join(blocks(page, "console")), re.MULTILINE)
+    return "".join(blocks(page, "sh")).splitlines() + prompted
+
+
+@contextmanager
+def a_running_job():
+    code = "import lowtide; lowtide.install(); print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code], **pipes) as job:
+        try:
+            job.stdout.readline()
+            yield job.pid
+        finally:
+            job.kill()
+
+
+@pytest.mark.parametrize("page", list(filter(commands_in, PAGES)), ids=lambda page: page.stem)
 def test_the_commands_run(page, tmp_path):
-    """A `make` target need only exist, and tests/install covers `pip` and `cmake`."""
+    """A `make` target need only exist, and tests/install covers `pip`."""
     (tmp_path / "package").mkdir()
-    for name in ("train.py", "analyse.py", "serve.py", "job.sh", "package/train.py"):
+    for name in ("train.py", "serve.py", "job.sh", "package/train.py"):
         (tmp_path / name).write_text("# The user's own program.\n")
-    variables = {"PATH": f"{LOWTIDE.parent}{os.pathsep}{os.environ['PATH']}"}
-    for line in "".join(blocks(page, "sh")).splitlines():
-        if line.startswith("lowtide "):
+    (tmp_path / "app.py").write_text("app = print\n")
+    variables = {
+        "PATH": f"{LOWTIDE.parent}{os.pathsep}{os.environ['PATH']}",
+        "GUNICORN_CMD_ARGS": "--check-config",  # It loads the application, and exits.
+    }
+    for line in commands_in(page):
+        if line.startswith("lowtide leaks "):
+            with a_running_job() as pid:
+                line = re.sub(r"\d+", f"{pid} --seconds 0.5", line, count=1)
+                output_of(run("sh", "-c", line, variables=variables))
+        elif line.startswith("lowtide "):
             output_of(run("sh", "-c", line, cwd=tmp_path, variables=variables))
         elif line.startswith("make "):
             assert re.search(
                 rf"^[\w -]*\b{line.split()[1]}\b[\w -]*:", (ROOT / "Makefile").read_text(), re.M
             )
+        else:
+            assert line == "pip install ."
+
+
+def test_no_example_is_in_a_language_that_nothing_runs():
+    for page in PAGES:
+        opening = re.findall(r"^ *```(.*)", page.read_text(), re.MULTILINE)[::2]
+        assert set(opening) <= {"python", "sh", "console", "c", "cpp", "text"}, page.name
 
 
 def test_the_c_and_cpp_examples_build_against_the_package_and_run(tmp_path):

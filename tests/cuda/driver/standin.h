@@ -1,5 +1,5 @@
 // Steers and inspects the stand-in for the CUDA driver. Every function is thread-safe, and none
-// but a launch counts as a call to the driver. docs/cuda.md says what the stand-in checks.
+// but a launch counts as a call to the driver. docs/testing.md says what the stand-in checks.
 //
 // Python calls these through standin.py, less their prefix: `standin.set_late(1)`. The variables
 // take plain numbers, and reach child processes too.
