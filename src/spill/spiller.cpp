@@ -168,7 +168,8 @@ Spilling::Outcome Spiller::make_room(std::size_t request, bool only_if_begun) {
 std::string Spiller::obstacle() const {
   if (!failure_.empty()) return concat(" Nothing more can be spilled, as ", failure_, '.');
   const std::size_t evicted = items_.bytes_in(kEvicted);
-  if (evicted == 0) return " Nothing can be spilled, as no tensor is kept only for a backward pass.";
+  if (evicted == 0)
+    return " Nothing can be spilled, as no tensor is kept only for a backward pass.";
   return concat(' ', format_bytes(evicted),
                 " is spilled, and no more is kept only for a backward pass.");
 }

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <thread>
 
+#include "support/eventually.hpp"
 #include "support/process.hpp"
 
 // ThreadSanitizer allows the child of a fork no thread, and its shadow memory is in every figure.
@@ -81,14 +82,5 @@ class Peer {
   pid_t pid_ = 0;
   int link_ = -1;
 };
-
-/// Whether `holds` becomes true. Only a failure takes long.
-inline bool eventually(const std::function<bool()>& holds) {
-  for (int tries = 0; tries < 4000; ++tries) {
-    if (holds()) return true;
-    std::this_thread::sleep_for(std::chrono::milliseconds(5));
-  }
-  return false;
-}
 
 }  // namespace lowtide::test

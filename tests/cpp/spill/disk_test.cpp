@@ -11,6 +11,7 @@
 #include "job/peer.hpp"
 #include "spill/disk_level.hpp"
 #include "spill/forecast.hpp"
+#include "support/eventually.hpp"
 #include "support/saved.hpp"
 
 namespace lowtide::test {
@@ -36,7 +37,8 @@ struct Spill : testing::Test {
   Spill() { pool.configure({{"limit", "16MiB"}}); }
   ~Spill() override {
     saved.clear();
-    EXPECT_EQ(pool.stats().allocated.current, 0U);
+    // A write that is under way keeps its memory until it ends.
+    EXPECT_TRUE(eventually([&] { return pool.stats().allocated.current == 0; }));
     pool.configure({{"limit", "none"}});
   }
 

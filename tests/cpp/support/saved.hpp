@@ -27,7 +27,8 @@ struct Storage {
     void* found = nullptr;
     lowtide_pool* host = nullptr;
     lowtide_shared_pool("cpu", &host);
-    on_card ? lowtide_cuda_allocate(0, bytes, stream, &found) : lowtide_allocate(host, bytes, &found);
+    on_card ? lowtide_cuda_allocate(0, bytes, stream, &found)
+            : lowtide_allocate(host, bytes, &found);
     return found;
   }
   static void free(void* memory) {
@@ -69,8 +70,8 @@ class Saved {
   explicit Saved(const Tensor& tensor) : tensor_(tensor) {
     static std::atomic<std::uint64_t> position = 0;
     const lowtide_saved_storage saved{
-        &kCalls, tensor.operator->(), {tensor->block, tensor->data, tensor->size}, tensor->stream,
-        ++position, 0};
+        &kCalls,        tensor.operator->(), {tensor->block, tensor->data, tensor->size},
+        tensor->stream, ++position,          0};
     hold_ = lowtide_hold_storage(&saved);
     EXPECT_NE(hold_, nullptr);
   }

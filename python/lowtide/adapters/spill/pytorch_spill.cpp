@@ -103,7 +103,8 @@ class SavedTensor final : public SavedVariableHooks {
     const c10::Storage kept = hold_ != nullptr ? bring_back() : c10::Storage();
     if (input.defined() && input.is_leaf()) return input;
     // A dispatch mode could keep `tensor_` itself, which would not count as sharing its storage.
-    const c10::impl::ExcludeDispatchKeyGuard unseen(hold_ != nullptr ? c10::python_ks : c10::DispatchKeySet());
+    const c10::impl::ExcludeDispatchKeyGuard unseen(hold_ != nullptr ? c10::python_ks
+                                                                     : c10::DispatchKeySet());
     return (input.defined() ? input : tensor_).tensor_data();
   }
 
