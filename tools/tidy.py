@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 CLANG_TIDY = Path(sys.executable).with_name("clang-tidy")
+BY_FOLDER = ("tests/cpp", "python/bindings")
 
 
 def headers_of(package: str) -> Path:
@@ -42,10 +43,24 @@ def compile_options(source: Path, build: Path) -> list[str]:
     return ["--", standard, "-Iinclude", *(f"-isystem{folder}" for folder in headers)]
 
 
-def passes(source: Path, build: Path) -> bool:
+def grouped(sources: list[Path]) -> list[list[Path]]:
+    """Tests and bindings take longer over their libraries' headers than over their own lines.
+    So they are checked a folder at a time, as CMake compiles them. The longest go first."""
+    groups: dict[Path, list[Path]] = {}
+    for source in sorted(sources):
+        shares = source.suffix == ".cpp" and any(map(source.is_relative_to, BY_FOLDER))
+        groups.setdefault(source.parent if shares else source, []).append(source)
+    return sorted(groups.values(), key=lambda group: (group[0].parts[0] == "src", -len(group)))
+
+
+def passes(group: list[Path], build: Path) -> bool:
+    *others, source = group
     # The static analyzer takes minutes on the branches in GoogleTest's macros.
-    checks = [] if source.parts[0] == "src" else ["--checks=-clang-analyzer-*"]
-    command = [str(CLANG_TIDY), "--quiet", *checks, str(source), *compile_options(source, build)]
+    options = [] if source.parts[0] == "src" else ["--checks=-clang-analyzer-*"]
+    if others:
+        options = ["--checks=-clang-analyzer-*,-bugprone-suspicious-include"]
+        options += [f"--extra-arg=-include{other.resolve()}" for other in others]
+    command = [str(CLANG_TIDY), "--quiet", *options, str(source), *compile_options(source, build)]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout + result.stderr, flush=True)
@@ -59,8 +74,9 @@ def main() -> None:
     parser.add_argument("sources", type=Path, nargs="+")
     arguments = parser.parse_args()
     with ThreadPoolExecutor(arguments.jobs) as threads:
-        passed = list(threads.map(lambda path: passes(path, arguments.build), arguments.sources))
-    print(f"clang-tidy: {sum(passed)} of {len(passed)} sources are clean")
+        groups = grouped(arguments.sources)
+        passed = list(threads.map(lambda group: passes(group, arguments.build), groups))
+    print(f"clang-tidy: {sum(passed)} of {len(passed)} runs are clean")
     sys.exit(0 if all(passed) else 1)
 
 
