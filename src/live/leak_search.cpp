@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 #include <thread>
 
@@ -34,7 +35,7 @@ constexpr const char* kWrittenTensors = "tensors";
 
 Duration checked_length(std::chrono::duration<double> length) {
   const double seconds = length.count();
-  if (!(seconds >= kShortestSearch / 1.0s && seconds <= kLongestSearch / 1.0s)) {
+  if (std::isnan(seconds) || seconds < kShortestSearch / 1.0s || seconds > kLongestSearch / 1.0s) {
     throw InvalidArgument(concat("a search takes from 0.5 seconds to a day, not ", seconds));
   }
   return std::chrono::duration_cast<Duration>(length);

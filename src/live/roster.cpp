@@ -20,6 +20,21 @@ void each_member(const job::Board& board,
   }
 }
 
+/// Puts the question, if it is still 0, and takes what the member has said so far.
+bool has_answered(const Member& member, Answer& answer, std::uint64_t& question) {
+  job::Inspection& inspection = member.row->inspection;
+  const bool listens = member.responsive(std::chrono::steady_clock::now());
+  answer.stopped = !listens && member.row->heartbeat != 0;
+  if (listens && question == 0) {
+    question = ++inspection.asked;
+    job::ring(member.row->doorbell);
+  }
+  const bool answered = inspection.answered >= question && inspection.observed >= question;
+  const std::optional<job::Status> status = inspection.status.load();
+  if (status) answer.status = status;
+  return !listens || (answered && status);
+}
+
 }  // namespace
 
 Roster Roster::read() {
@@ -49,20 +64,6 @@ std::map<ProcessId, Answer> Roster::ask(std::span<const ProcessId> ids) const {
   }
 
   std::map<ProcessId, Answer> answers;
-  const auto has_answered = [&](const Member& member, Answer& answer, std::uint64_t& question) {
-    job::Inspection& inspection = member.row->inspection;
-    const bool listens = member.responsive(std::chrono::steady_clock::now());
-    answer.stopped = !listens && member.row->heartbeat != 0;
-    if (listens && question == 0) {
-      question = ++inspection.asked;
-      job::ring(member.row->doorbell);
-    }
-    const bool answered = inspection.answered >= question && inspection.observed >= question;
-    const std::optional<job::Status> status = inspection.status.load();
-    if (status) answer.status = status;
-    return !listens || (answered && status);
-  };
-
   const Time deadline = std::chrono::steady_clock::now() + kLongestAnswer;
   for (Duration pause = kFirstPoll;; pause *= 2) {
     for (auto& [index, questions] : awaited) {

@@ -1,6 +1,7 @@
 #include "live/stages.hpp"
 
 #include <map>
+#include <utility>
 
 #include "base/fork.hpp"
 #include "base/immortal.hpp"
@@ -37,7 +38,7 @@ OpenStage::OpenStage(std::string_view name, const OpenStage* parent) {
 
 void OpenStage::close() noexcept {
   const LockGuard guard(stages_lock);
-  open_stages->erase(number_);
+  open_stages->erase(std::exchange(number_, 0));
 }
 
 // The inner stages say the most, so the outer ones are left off a path that is too long.

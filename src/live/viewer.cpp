@@ -6,6 +6,7 @@
 #include "job/tree.hpp"
 #include "live/roster.hpp"
 #include "live/walker.hpp"
+#include "lowtide/error.hpp"
 #include "lowtide/live.hpp"
 
 namespace lowtide {

@@ -270,6 +270,7 @@ def test_faults_are_errors_and_the_next_step_runs():
     assert sizes[-1] <= sizes[0] + DEPTH // 4 * MiB, sizes
 
 
+@forked
 @pytest.mark.parametrize(
     ("folder", "reason"), [("/dev/shm", "kept in memory"), ("/no/such", "No such file")]
 )
@@ -277,9 +278,8 @@ def test_a_bad_folder_is_refused_with_the_reason(folder, reason):
     result = run(LOWTIDE, "run", "--spill-dir", folder, "-m", "this")
     assert result.returncode == 2
     assert reason in result.stderr
-    assert in_fork(
-        lambda: pytest.raises(ValueError, lowtide.install, spill_dir=folder).match(reason)
-    )
+    with pytest.raises(ValueError, match=reason):
+        lowtide.install(spill_dir=folder)
 
 
 def test_the_summary_the_stages_the_trace_and_top_say_what_it_cost(tmp_path):

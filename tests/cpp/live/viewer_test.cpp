@@ -96,7 +96,9 @@ TEST(Viewer, SkipsABoardThatIsCutShortOrOpenToOthers) {
   peer.stop();
   const live::Roster roster = live::Roster::read();
   const std::string path =
-      roster.boards.at(roster.processes.at(job::read_process(peer.pid())->id).board).path;
+      roster.boards
+          .at(roster.processes.at(job::read_process(peer.pid()).value_or(job::Process{}).id).board)
+          .path;
   std::filesystem::resize_file(path, 100);
   EXPECT_TRUE(view_of(peer.pid()).devices.empty());
   std::filesystem::permissions(path, std::filesystem::perms::all);

@@ -172,9 +172,9 @@ TEST_F(Spill, KeepsEveryByteWhateverThreadsSaveUseAndDrop) {
     }
     for (const auto& [each, first] : own) EXPECT_TRUE(is_numbered(each->use(), first)) << seed;
   };
-  std::vector<std::jthread> threads;
-  for (unsigned seed = 0; seed < 3; ++seed) threads.emplace_back(work, seed);
-  threads.clear();
+  {
+    const std::array threads{std::jthread(work, 0), std::jthread(work, 1), std::jthread(work, 2)};
+  }
   EXPECT_GT(pool.stats().spilled, spilled_before);
   EXPECT_TRUE(eventually([&] { return pool.stats().allocated.current == 0; }));
 }
@@ -182,7 +182,7 @@ TEST_F(Spill, KeepsEveryByteWhateverThreadsSaveUseAndDrop) {
 TEST(DiskLevel, TouchesNothingOutsideItsBlockAtAnyAlignment) {
   spill::DiskLevel level([] { return spill::usable_folder(""); });
   const std::atomic<bool> cancelled = false;
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   std::vector<std::uint8_t> source(64 * kKiB);
   std::ranges::generate(source, [&] { return static_cast<std::uint8_t>(random()); });
   for (int turn = 0; turn < 50; ++turn) {

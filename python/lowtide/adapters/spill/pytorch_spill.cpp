@@ -78,12 +78,13 @@ class SavedTensor final : public SavedVariableHooks {
     if (tensor.is_cuda()) {
       stream_ = c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(tensor.device());
     }
-    const lowtide_saved_storage saved{&kCalls,
-                                      storage,
-                                      bytes_of(*storage),
-                                      stream_of(tensor.device()),
-                                      position,
-                                      torch::autograd::get_current_graph_task_id() != -1};
+    const lowtide_saved_storage saved{
+        &kCalls,
+        storage,
+        bytes_of(*storage),
+        stream_of(tensor.device()),
+        position,
+        static_cast<int>(torch::autograd::get_current_graph_task_id() != -1)};
     hold_ = lowtide_hold_storage(&saved);
   }
 
@@ -97,7 +98,7 @@ class SavedTensor final : public SavedVariableHooks {
                 " instead. Hint: torch.autograd.set_detect_anomaly(True) shows which operation "
                 "saved it.");
     // Autograd would have kept the input itself, and so have seen `input.data = other`.
-    const at::Tensor input(input_.lock());
+    at::Tensor input(input_.lock());
     if (hold_ == nullptr && !input.defined()) return tensor_;
 
     const c10::Storage kept = hold_ != nullptr ? bring_back() : c10::Storage();
