@@ -2,12 +2,15 @@
 
 import functools
 import gc
+import inspect
 import pickle
 import weakref
+from unittest import mock
 
 import pytest
 import torch
 from ignite.engine import Engine, Events, create_supervised_evaluator, create_supervised_trainer
+from ignite.handlers import HandlersTimeProfiler
 
 import lowtide
 from doc_examples import blocks
@@ -145,11 +148,96 @@ def test_an_engine_is_staged_in_a_process_that_only_unpickles_it():
     assert stage_counts() == {"train": 1}
 
 
-def test_other_engines_and_the_class_are_as_they_were():
+def test_other_engines_are_as_they_were_and_so_is_the_class_once_the_last_hook_is_freed():
     run, plain, engine = Engine.run, Engine(train_step), Engine(train_step)
     MemoryHandler().attach(engine)
-    assert Engine.run is plain.run.__func__ is run
+    assert inspect.signature(Engine.run) == inspect.signature(run)
     assert (type(engine), vars(engine).keys()) == (Engine, vars(plain).keys())
+    assert plain.run([0]).iteration == 1
+    twin = COPIERS["pickle"](engine)
+    del engine
+    twin.run([0])
+    assert stage_counts() == {"train": 1}
+    del twin
+    assert vars(Engine)["run"] is run
+
+
+def test_the_method_in_the_class_is_a_function_like_any_other():
+    engine = Engine(train_step)
+    MemoryHandler().attach(engine)
+    assert vars(Engine)["run"](engine, [0]).iteration == 1
+    assert pickle.loads(pickle.dumps(Engine.run)) is Engine.run
+    with mock.patch.object(Engine, "run", autospec=True, side_effect=Engine.run) as spy:
+        engine.run([0])
+    spy.assert_called_once_with(engine, [0])
+    assert stage_counts() == {"train": 2}
+
+
+@pytest.mark.parametrize("engine_type", [Engine, Subclass])
+def test_a_run_is_one_stage_when_other_code_wraps_the_method_again(engine_type):
+    engine, later, calls = engine_type(train_step), engine_type(train_step), []
+    MemoryHandler().attach(engine)
+    run = engine_type.run
+
+    @functools.wraps(run)
+    def traced(self, *arguments):
+        calls.append(self)
+        return run(self, *arguments)
+
+    engine_type.run = traced
+    engine.run([0])
+    later.run = functools.partial(later.run)
+    for _ in range(2):
+        MemoryHandler().attach(later, "later")
+    engine.run([0])
+    later.run([0])
+    assert calls == [engine, engine, later]
+    assert stage_counts() == {"train": 2, "later": 1, "later/later": 1}
+
+
+@pytest.mark.parametrize("hooked", [False, True])
+def test_a_class_that_cloudpickle_copies_works_in_both_processes(hooked):
+    cloudpickle = pytest.importorskip("cloudpickle")
+
+    def pickled():
+        class Local(Engine):
+            def run(self, *arguments):
+                return super().run(*arguments)
+
+        engine = Local(train_step)
+        MemoryHandler().attach(engine)
+        data = cloudpickle.dumps(engine if hooked else Local(train_step))
+        pickle.loads(data)  # It sets the attributes of the class that is here.
+        engine.run([0])
+        assert stage_counts() == {"train": 1}
+        return data
+
+    copy = pickle.loads(in_fork(pickled))
+    assert inspect.isfunction(vars(type(copy))["run"])
+    assert copy.run([0]).iteration == 1
+    assert stage_counts() == ({"train": 1} if hooked else {})
+
+
+def test_a_method_that_calls_itself_is_a_stage_each_time():
+    class Twice(Engine):
+        def run(self, data, again=True):
+            return self.run(data, again=False) if again else super().run(data)
+
+    engine = Twice(train_step)
+    MemoryHandler().attach(engine)
+    engine.run([0])
+    assert stage_counts() == {"train": 1, "train/train": 1}
+
+
+def test_runs_are_stages_under_ignites_profiler():
+    handler, engine = MemoryHandler(), Engine(train_step)
+    handler.attach(engine)
+    HandlersTimeProfiler().attach(engine)
+    for _ in range(2):
+        engine.run([0])
+    assert stage_counts() == {"train": 2}
+    with pytest.raises(ValueError, match="already attached"):
+        handler.attach(engine)
 
 
 def test_a_run_that_the_program_has_replaced_is_a_stage():

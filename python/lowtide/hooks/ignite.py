@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import TYPE_CHECKING, Any
 
 from ignite.engine import Engine, Events
@@ -47,7 +48,7 @@ class _Attachment:
 
     def __setstate__(self, state: dict[str, object]) -> None:
         self.__dict__.update(state)
-        _interceptor.install()  # This may be a new process.
+        _interceptor.install(self)  # This may be a new process.
 
     # For a handler that takes the engine, Ignite keeps a weak reference. That cannot be pickled,
     # and in a deep copy it still leads to the original.
@@ -72,7 +73,9 @@ class _Attachment:
 
 def _attachments(engine: Engine) -> list[_Attachment]:
     handlers = getattr(engine, "_event_handlers", {}).get(Events.ITERATION_COMPLETED, ())
-    return [handler for handler, *_ in handlers if isinstance(handler, _Attachment)]
+    # HandlersTimeProfiler replaces each handler with a wrapper.
+    unwrapped = (inspect.unwrap(handler) for handler, *_ in handlers)
+    return [handler for handler in unwrapped if isinstance(handler, _Attachment)]
 
 
 _interceptor = Interceptor(Engine, ["run"], _attachments)

@@ -47,7 +47,7 @@ class MemoryCallback(Hook, TrainerCallback):
 
     def __setstate__(self, state: dict[str, object]) -> None:
         self.__dict__.update(state)
-        _interceptor.install()  # This may be a new process.
+        _interceptor.install(self)  # This may be a new process.
 
     def attach(self, trainer: Trainer) -> None:
         """Adds this callback to a Trainer that exists already. There are then no init metrics."""
@@ -63,7 +63,7 @@ class MemoryCallback(Hook, TrainerCallback):
         if (stage := self._end_init()) is not None:
             self._unreported = _metrics(stage, args)
         self._attached = True
-        _interceptor.install()
+        _interceptor.install(self)
 
     def on_train_begin(self, *_: object, **__: object) -> None:
         self._end_init()
