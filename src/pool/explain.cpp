@@ -95,6 +95,10 @@ class Refusal {
     }
     if (!rlimits_.empty())
       return "was refused by the system, which limits this process to " + rlimits_;
+    if (refused_free_memory()) {
+      return concat("was refused by the driver, although it reports ",
+                    format_bytes(reported_free()), " free of ", capacity);
+    }
     return concat("was refused by the ", on_host_ ? "system" : "driver", ", which has ", capacity);
   }
 
@@ -130,6 +134,10 @@ class Refusal {
     if (capturing && would_do(stats_.cached.current + stats_.pending.current)) {
       return "Nothing can be reclaimed while a graph is captured: empty the cache before "
              "capturing.";
+    }
+    if (refused_free_memory()) {
+      return "Not all free memory can be allocated: use smaller batches, or check the driver's "
+             "largest allocation.";
     }
     if (bound_ == Bound::kSystem && rlimits_.empty()) {
       return on_host_ ? "Use smaller batches, or check vm.overcommit_memory and vm.max_map_count."
@@ -167,6 +175,14 @@ class Refusal {
 
  private:
   [[nodiscard]] std::size_t reserved() const { return stats_.reserved.current; }
+
+  [[nodiscard]] std::size_t reported_free() const {
+    return excess(gauge_.budget().capacity, gauge_.budget().used);
+  }
+
+  [[nodiscard]] bool refused_free_memory() const {
+    return bound_ == Bound::kSystem && !on_host_ && reported_free() >= request_;
+  }
 
   /// The size of the bound.
   [[nodiscard]] std::size_t whole() const {

@@ -38,6 +38,7 @@ std::size_t empty_cache(PoolCore& pool, Duration most_wait) {
   pool.streams.poll();
   dropped = pool.streams.prune();
   const std::size_t released = pool.store->release_all(most_wait);
+  pool.store->on_emptied();
   pool.log("emptied the cache of ", format_bytes(released));
   return released;
 }

@@ -31,6 +31,9 @@ class Chunking {
     stranding_ = may_fill && (stranding_ || stranded() > capacity / kStrandedDivisor);
   }
 
+  /// For when the job gives back its cache, as what it does next may strand nothing.
+  void forget_stranding() { stranding_ = false; }
+
   /// The whole chunks among backed pages.
   [[nodiscard]] Range inner(Range pages) const {
     return traits_.max_chunk == 0 ? pages : driver_.whole_chunks(pages);

@@ -21,6 +21,7 @@ class PagedStore final : public Store {
   bool supply(Placement::Need need, const Room& room) override;
   Address relocate(ExtentId block, std::size_t size, const Room& room) override;
   void on_placed(Address block) noexcept override;
+  void on_emptied() noexcept override { chunking_.forget_stranding(); }
   void before_fork() override;
   void after_fork(bool in_child) override;
 

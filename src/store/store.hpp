@@ -88,6 +88,8 @@ class Store {
   }
   /// A block was placed, on any path but a warm one.
   virtual void on_placed(Address /*block*/) noexcept {}
+  /// The cache was emptied on request, which often ends a phase of the job.
+  virtual void on_emptied() noexcept {}
 
   /// Starts the clock on cache that has been used since the last call.
   void age(Time now);

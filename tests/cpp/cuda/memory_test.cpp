@@ -66,12 +66,32 @@ TEST_F(Cuda, FreeMemoryThatCannotBeAllocatedCostsNoMoreThanItself) {
     Pool pool = own_pool(virtual_memory);
     auto blocks = blocks_of(pool, 14, 16 * kMiB);
     EXPECT_EQ(refusal(pool, 10 * kMiB), "");
-    EXPECT_TRUE(mentions(refusal(pool, 12 * kMiB), {"out of memory"}));
+    EXPECT_TRUE(
+        mentions(refusal(pool, 12 * kMiB),
+                 {"out of memory", "refused by the driver, although it reports 32.00 MiB free",
+                  "Not all free memory"}));
     for (std::size_t index = 0; index < blocks.size(); index += virtual_memory ? 2 : 1) {
       blocks[index].reset();
     }
     EXPECT_EQ(refusal(pool, virtual_memory ? 122 * kMiB : 234 * kMiB), "");
   }
+}
+
+TEST_F(Cuda, ChunksAreLargeAgainOnceTheCacheOfAJobThatStrandedIsEmptied) {
+  standin_set_capacity(0, 16 * kGiB);
+  Pool pool = own_pool();
+  const auto chunks_for = [&](std::size_t size) {
+    const std::uint64_t before = standin_calls("cuMemCreate");
+    Buffer(pool, size).reset();
+    return standin_calls("cuMemCreate") - before;
+  };
+  const Buffer weights(pool, 5 * kGiB);
+  auto blocks = blocks_of(pool, 24, 12 * kMiB);
+  for (std::size_t index = 0; index < blocks.size(); index += 2) blocks[index].reset();
+  EXPECT_GT(chunks_for(200 * kMiB), 80U);
+  blocks.clear();
+  pool.empty_cache();
+  EXPECT_LT(chunks_for(200 * kMiB), 20U);
 }
 
 TEST_F(Cuda, ALostDeviceIsNotCalledFull) {
