@@ -40,7 +40,8 @@ LOWTIDE_API void lowtide_cuda_use_virtual_memory(int use);
 LOWTIDE_API lowtide_status lowtide_cuda_enable_peer_access(int device, int owner);
 
 /* For programs that enable peer access through CUDA, which does not cover virtual memory. It opens
- * the pool of `owner` to every peer, and starts none of them. */
+ * the pool of `owner` to every peer, and starts none of them. A peer that the driver refuses is
+ * left out, with a message on stderr. */
 LOWTIDE_API lowtide_status lowtide_cuda_allow_peer_access(int owner);
 
 typedef struct lowtide_cuda_usage {

@@ -155,6 +155,9 @@ struct HeapTraits {
   bool purgeable = false;
   /// Whether `destroy` waits for all of the device's work, so that few misses should cause it.
   bool destroy_waits = false;
+  /// Whether a wait for Backend::all_work keeps to its timeout. If not, a miss that can be served
+  /// by growing destroys nothing.
+  bool wait_is_bounded = true;
 };
 
 struct Heap {

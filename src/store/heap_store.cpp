@@ -91,8 +91,8 @@ bool HeapStore::supply(Placement::Need need, const Room& room) {
 
 // Where a release stalls the device, a job that repeats itself must stop causing them. So only the
 // arena's own idle heaps go, all of which are too small for the request: the new heap can serve
-// whatever they did. If the device stays busy they stay, and the new size is a power of two, which
-// bounds the pile by a geometric series.
+// whatever they did. They stay if the device stays busy, or if asking it could take for ever. The
+// new size is then a power of two, which bounds the pile by a geometric series.
 std::size_t HeapStore::replace_outgrown(const Arena& arena, std::size_t size, std::size_t most) {
   const std::size_t allowed = scale(peak_demand_, kMostOverPeak);
   const auto in_arena = [&](const Idle& idle) { return idle.arena == &arena; };
@@ -104,8 +104,8 @@ std::size_t HeapStore::replace_outgrown(const Arena& arena, std::size_t size, st
   const std::size_t roomy =
       std::min(round_up(scale(size, kRoomToGrow), traits_.granule), power_of_two);
   const std::size_t over = committed() + roomy - allowed;
-  const std::size_t released =
-      release_from(arena, over, over > peak_demand_ / 2 ? kLongWait : kBriefWait);
+  const Duration wait = over > peak_demand_ / 2 ? kLongWait : kBriefWait;
+  const std::size_t released = traits_.wait_is_bounded ? release_from(arena, over, wait) : 0;
   const std::size_t wanted = released > 0 ? roomy : power_of_two;
   const bool fits = excess(wanted, released) <= most && wanted <= traits_.max_size;
   return fits && wanted < refused_size_ ? wanted : size;

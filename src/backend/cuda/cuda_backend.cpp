@@ -23,10 +23,7 @@ std::optional<Heap> heap_from(const Driver& api, Result result, const char* call
 }  // namespace
 
 CudaBackend::CudaBackend(const Context& context, bool virtual_memory)
-    : context_(context),
-      integrated_(context.has(Attribute::kIntegrated)),
-      all_work_(context, nullptr) {
-  all_work_.mark_transient();
+    : context_(context), integrated_(context.has(Attribute::kIntegrated)) {
   if (virtual_memory) pages_ = CudaPages::open(context, budget().capacity);
 }
 
@@ -60,8 +57,7 @@ void CudaBackend::open_to(const Context& peer) {
   if (!context_.reachable_from(peer.ordinal())) {
     throw InvalidArgument(concat("cuda:", peer.ordinal(), " is not a peer of ", traits().name));
   }
-  if (pages_) pages_->grant_to(peer.ordinal());
-  importer_.grant_to(peer.ordinal());
+  grant_to(peer.ordinal(), Grants::Need::kRequired);
   const RelaxedCaptureGuard in_context(peer);
   const Result result = api_.cuCtxEnablePeerAccess(context_.handle(), 0);
   if (result != Result::kPeerAccessAlreadyEnabled) api_.check(result, "cuCtxEnablePeerAccess");
@@ -69,14 +65,25 @@ void CudaBackend::open_to(const Context& peer) {
 
 void CudaBackend::grant_to_all_peers() {
   for (int peer = 0, count = api_.device_count(); peer < count; ++peer) {
-    if (peer == context_.ordinal() || !context_.reachable_from(peer)) continue;
-    if (pages_) pages_->grant_to(peer);
-    importer_.grant_to(peer);
+    try {
+      if (peer == context_.ordinal() || !context_.reachable_from(peer)) continue;
+    } catch (const Error&) {
+      continue;  // Nor could the program enable access for it.
+    }
+    grant_to(peer, Grants::Need::kBestEffort);
   }
 }
 
+void CudaBackend::grant_to(int peer, Grants::Need need) {
+  importer_.grant_to(peer, need);
+  if (pages_) pages_->grant_to(peer, need);
+}
+
 HeapTraits CudaBackend::heap_traits() const {
-  return {.granule = kPageSize, .max_size = kMaxBlockSize, .destroy_waits = true};
+  return {.granule = kPageSize,
+          .max_size = kMaxBlockSize,
+          .destroy_waits = true,
+          .wait_is_bounded = all_work_.commits_at_once()};
 }
 
 std::optional<Heap> CudaBackend::create(std::size_t size) {
@@ -105,7 +112,10 @@ DeviceTraits PinnedBackend::traits() const {
 }
 
 HeapTraits PinnedBackend::heap_traits() const {
-  return {.granule = kPinnedGranule, .max_size = kMaxBlockSize, .destroy_waits = true};
+  return {.granule = kPinnedGranule,
+          .max_size = kMaxBlockSize,
+          .destroy_waits = true,
+          .wait_is_bounded = all_work_.commits_at_once()};
 }
 
 std::optional<Heap> PinnedBackend::create(std::size_t size) {

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "backend/backend.hpp"
+#include "backend/cuda/all_work.hpp"
 #include "backend/cuda/cuda_pages.hpp"
 #include "backend/cuda/event_stream.hpp"
 #include "backend/cuda/importer.hpp"
@@ -29,7 +30,7 @@ class CudaBackend final : public Backend, private HeapDriver {
   /// Error.
   void open_to(const Context& peer);
   /// Lets any peer use virtual memory as it could a plain allocation: once it has enabled peer
-  /// access by itself. It creates no context. Throws Error.
+  /// access by itself. It creates no context, and leaves out a peer that refuses.
   void grant_to_all_peers();
 
   Importer& importer() { return importer_; }
@@ -38,13 +39,15 @@ class CudaBackend final : public Backend, private HeapDriver {
   [[nodiscard]] HeapTraits heap_traits() const override;
   std::optional<Heap> create(std::size_t size) override;
   void destroy(const Heap& heap) noexcept override;
+  void grant_to(int peer, Grants::Need need);
 
   const Context context_;
   const Driver& api_ = context_.api();
   bool integrated_;
-  EventStream all_work_;
   std::unique_ptr<CudaPages> pages_;
   Importer importer_{context_};
+  /// The importer hears of every peer first, whether the pool is on pages or on heaps.
+  AllWork all_work_{context_, [this](int card) { return importer_.may_use(card); }};
   std::atomic<std::uint64_t> heap_calls_ = 0;
 };
 
@@ -53,15 +56,13 @@ class PinnedBackend final : public Backend, private HeapDriver {
  public:
   /// It is part of the memory of `host`, and shares its budget.
   PinnedBackend(const Context& context, std::unique_ptr<Backend> host)
-      : context_(context), host_(std::move(host)), all_work_(context, nullptr) {
-    all_work_.mark_transient();
-  }
+      : context_(context), host_(std::move(host)) {}
 
   [[nodiscard]] DeviceTraits traits() const override;
   Budget budget() override { return host_->budget(); }
   HeapDriver* heaps() override { return this; }
   [[nodiscard]] std::uint64_t system_calls() const override { return calls_; }
-  /// Of one card. Freeing waits for every card by itself; this only shows when not to try.
+  /// Freeing waits for every card by itself, with no deadline; this shows when not to try.
   Stream* all_work() override { return &all_work_; }
 
  private:
@@ -72,7 +73,7 @@ class PinnedBackend final : public Backend, private HeapDriver {
   const Context context_;
   const Driver& api_ = context_.api();
   std::unique_ptr<Backend> host_;
-  EventStream all_work_;
+  AllWork all_work_{context_, [](int /*card*/) { return true; }};
   std::atomic<std::uint64_t> calls_ = 0;
 };
 

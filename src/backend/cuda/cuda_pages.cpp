@@ -113,16 +113,15 @@ std::size_t CudaPages::move(Range pages, Address to) {
   return moved;
 }
 
-void CudaPages::grant_to(int peer) {
-  const std::scoped_lock mapping(mapping_);
-  if (std::ranges::any_of(grants_, [&](Grant each) { return each.place.ordinal == peer; })) return;
+void CudaPages::grant_to(int peer, Grants::Need need) {
   const ContextGuard in_context(context_);
-  const Grant grant{{.ordinal = peer}};
-  for (auto [address, chunk] = chunk_from(0); chunk.size != 0;
-       std::tie(address, chunk) = chunk_from(address + chunk.size)) {
-    api_.check(api_.cuMemSetAccess(address, chunk.size, &grant, 1), "cuMemSetAccess");
-  }
-  grants_.push_back(grant);
+  grants_.add(peer, need, [&](const auto& open) {
+    const std::scoped_lock mapping(mapping_);
+    for (auto [address, chunk] = chunk_from(0); chunk.size != 0;
+         std::tie(address, chunk) = chunk_from(address + chunk.size)) {
+      open(Range{address, chunk.size});
+    }
+  });
 }
 
 std::vector<Range> CudaPages::chunks_under(Range block) const {
@@ -166,8 +165,7 @@ bool CudaPages::map(Address at, std::span<const Chunk> chunks) {
     ++mapped;
     size += chunk.size;
   }
-  if (mapped == chunks.size() &&
-      succeeded(api_.cuMemSetAccess(at, size, grants_.data(), grants_.size()), "cuMemSetAccess")) {
+  if (mapped == chunks.size() && succeeded(grants_.open({at, size}), "cuMemSetAccess")) {
     return true;
   }
   const RelaxedCaptureGuard in_context(context_);

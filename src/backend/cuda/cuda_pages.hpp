@@ -8,6 +8,7 @@
 
 #include "backend/backend.hpp"
 #include "backend/cuda/driver.hpp"
+#include "backend/cuda/grants.hpp"
 #include "base/lock.hpp"
 
 namespace lowtide::cuda {
@@ -39,7 +40,7 @@ class CudaPages final : public PageDriver {
   // These need no pool's lock, and throw Error.
 
   /// Opens all pages, present and future, to a peer's work.
-  void grant_to(int peer);
+  void grant_to(int peer, Grants::Need need);
   /// For sharing them, if the driver can.
   [[nodiscard]] std::vector<Range> chunks_under(Range block) const;
   /// A new descriptor for the chunk that starts at `address`, and its serial.
@@ -47,7 +48,7 @@ class CudaPages final : public PageDriver {
 
  private:
   CudaPages(const Context& context, const ChunkProperties& properties, const PageTraits& traits)
-      : context_(context), properties_(properties), traits_(traits), grants_{{properties.place}} {}
+      : context_(context), properties_(properties), traits_(traits), grants_(context) {}
 
   /// Counts a call, and says why the first one failed for any cause but a full card.
   bool succeeded(Result result, const char* call);
@@ -68,9 +69,9 @@ class CudaPages final : public PageDriver {
   std::atomic<bool> explained_ = false;
 
   /// Shared by the calls that map or unmap, and held alone by those that need every chunk to stay
-  /// as it is. It is taken with no other lock held, so it needs no rank.
+  /// as it is. It is taken with no ranked lock held, so it needs no rank.
   mutable std::shared_mutex mapping_;
-  std::vector<Grant> grants_;
+  Grants grants_;
 
   mutable Lock chunks_lock_{Rank::kLeaf};  // Never held during a driver call.
   std::map<Address, Chunk> chunks_ GUARDED_BY(chunks_lock_);

@@ -50,13 +50,19 @@ bool EventStream::poll() const noexcept {
   return result == Result::kSuccess || result == Result::kNotReady;
 }
 
-void EventStream::commit() {
+void EventStream::commit() { end_tick(std::nullopt); }
+
+void EventStream::commit_through(Tick tick) { end_tick(tick); }
+
+void EventStream::end_tick(std::optional<Tick> chosen) {
   const RelaxedCaptureGuard in_context(context_);
   Tick tick = 0;
   {
     const LockGuard guard(lock_);
+    if (chosen && *chosen <= submitted_) return;
+    tick = chosen.value_or(recording_);
     // First, so that a block freed from here on waits for a later tick than this event's.
-    tick = recording_++;
+    recording_ = std::max(recording_.load(), tick + 1);
     if (!transient_ || api_.cuCtxRecordEvent != nullptr) {
       add_mark(tick);
       return;

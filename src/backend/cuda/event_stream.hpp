@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <deque>
+#include <optional>
 
 #include "backend/backend.hpp"
 #include "backend/cuda/driver.hpp"
@@ -30,6 +31,8 @@ class EventStream final : public EagerStream {
 
   /// Throws Error, as it does if the stream is being captured.
   void commit() override;
+  /// As `commit`, for a stream whose ticks are another timeline's. It ends `tick` and all before.
+  void commit_through(Tick tick);
   /// With no timeout, a transient stream leaves the wait to the driver, and may throw Error.
   bool wait(Tick tick, std::chrono::nanoseconds timeout) override;
 
@@ -39,6 +42,8 @@ class EventStream final : public EagerStream {
     EventHandle event = nullptr;
   };
 
+  /// Ends the chosen tick, or else the one that is being recorded.
+  void end_tick(std::optional<Tick> chosen);
   void add_mark(Tick tick) REQUIRES(lock_);
   /// Ends a tick by waiting for the whole device.
   void synchronize(Tick tick);

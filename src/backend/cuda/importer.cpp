@@ -1,6 +1,7 @@
 #include "backend/cuda/importer.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace lowtide::cuda {
 
@@ -25,7 +26,7 @@ struct Importer::Mirror {
   Range theirs;
   Address ours = 0;
   std::map<Address, Mapping*> chunks;  ///< By our address.
-  /// The exporter has replaced a chunk that is still mapped here.
+  /// A chunk that is still mapped here has been in the way of an import.
   bool outdated = false;
 };
 
@@ -34,100 +35,144 @@ struct Importer::Mapping : std::enable_shared_from_this<Mapping> {
   Mapping(const Driver& driver, std::shared_ptr<Mirror> home, std::uint64_t number)
       : api(driver), mirror(std::move(home)), serial(number) {}
   ~Mapping() {
-    if (range.begin == 0) return;
-    if (!mirror) {
-      api.cuIpcCloseMemHandle(range.begin);
-      return;
-    }
-    api.cuMemUnmap(range.begin, range.size);
-    mirror->chunks.erase(range.begin);
+    unmap();
+    if (mirror && !range.empty()) mirror->chunks.erase(range.begin);
   }
 
   Mapping(const Mapping&) = delete;
   Mapping& operator=(const Mapping&) = delete;
 
+  /// It may wait for the card's work.
+  void unmap() {
+    if (!std::exchange(mapped, false)) return;
+    if (mirror) {
+      api.cuMemUnmap(range.begin, range.size);
+    } else {
+      api.cuIpcCloseMemHandle(range.begin);
+    }
+  }
+
   const Driver& api;
   std::shared_ptr<Mirror> mirror;
   std::uint64_t serial;
   Range range;
+  bool mapped = false;
+  bool usable = false;   ///< It has been opened to work.
+  bool leaving = false;  ///< Its last user is unmapping it, so nobody else may have it.
 };
 
-namespace {
-
-template <typename Shared>
-bool is_only_user(const Shared& pointer) {
-  return pointer.use_count() == 1;
-}
-
-}  // namespace
-
 Import::Import(Importer& importer, const Ticket& ticket) : importer_(importer) {
-  while (block_.empty()) block_ = importer_.open(ticket, mappings_);
-}
-
-void Importer::grant_to(int peer) {
-  const std::scoped_lock guard(mutex_);
-  if (std::ranges::any_of(grants_, [&](Grant each) { return each.place.ordinal == peer; })) return;
-  const ContextGuard in_context(context_);
-  const Grant grant{{.ordinal = peer}};
-  for (const std::weak_ptr<Mirror>& each : mirrors_) {
-    const std::shared_ptr<Mirror> mirror = each.lock();
-    if (!mirror) continue;
-    for (const auto& [address, chunk] : mirror->chunks) {
-      api_.check(api_.cuMemSetAccess(address, chunk->range.size, &grant, 1), "cuMemSetAccess");
+  try {
+    while ((block_ = importer_.open(ticket, mappings_)).empty()) {
+      importer_.close(mappings_, /*idle=*/true);
     }
+  } catch (...) {
+    importer_.close(mappings_, /*idle=*/true);
+    throw;
   }
-  grants_.push_back(grant);
 }
 
-Range Importer::open(const Ticket& ticket, Mappings& kept) {
+void Importer::grant_to(int peer, Grants::Need need) {
+  const ContextGuard in_context(context_);
+  grants_.add(peer, need, [&](const auto& open_to_peer) {
+    Mappings present;
+    try {
+      {
+        const std::scoped_lock guard(mutex_);
+        for (const std::weak_ptr<Mirror>& each : mirrors_) {
+          const std::shared_ptr<Mirror> mirror = each.lock();
+          if (!mirror) continue;
+          for (const auto& [address, chunk] : mirror->chunks) {
+            if (!chunk->leaving) present.push_back(chunk->shared_from_this());
+          }
+        }
+      }
+      for (const auto& chunk : present) open_to_peer(chunk->range);
+    } catch (...) {
+      close(present, /*idle=*/true);
+      throw;
+    }
+    close(present, /*idle=*/true);
+  });
+}
+
+Range Importer::open(const Ticket& ticket, Mappings& mappings) {
   const RelaxedCaptureGuard in_context(context_);
-  // It is taken with the first answer, so that a slow exporter holds up no other thread.
-  std::unique_lock guard(mutex_, std::defer_lock);
   std::shared_ptr<Mirror> mirror;
-  Mappings mappings;
+  bool whole = true;
+  bool usable = true;
   Part last;
   redeem(ticket, [&](const Part& part, int descriptor) {
-    if (!guard) guard.lock();
-    if (!part.is_heap() && !mirror) mirror = mirror_for(ticket, part);
-    mappings.push_back(mirror ? open_chunk(mirror, part, descriptor) : open_heap(part.heap));
     last = part;
+    if (part.is_heap()) {
+      open_heap(part.heap, mappings);
+      return;
+    }
+    const std::scoped_lock guard(mutex_);
+    if (!mirror) mirror = mirror_for(ticket, part);
+    std::shared_ptr<Mapping> chunk = whole ? open_chunk(mirror, part, descriptor) : nullptr;
+    whole = chunk != nullptr;
+    if (!whole) return;
+    usable = usable && chunk->usable;
+    mappings.push_back(std::move(chunk));
   });
-  if (mirror && mirror->outdated) return {};
-  if (mirror && std::ranges::any_of(mappings, is_only_user<Mappings::value_type>)) {
-    const Range span = mirror->translate(last.span);
-    api_.check(api_.cuMemSetAccess(span.begin, span.size, grants_.data(), grants_.size()),
-               "cuMemSetAccess");
+  if (!whole) return {};
+  if (!usable) {
+    api_.check(grants_.open(mirror->translate(last.span)), "cuMemSetAccess");
+    const std::scoped_lock guard(mutex_);
+    for (const auto& chunk : mappings) chunk->usable = true;
   }
-  kept = std::move(mappings);
-  return {kept.back()->range.begin + last.block.begin - last.memory.begin, last.block.size};
+  return {mappings.back()->range.begin + last.block.begin - last.memory.begin, last.block.size};
+}
+
+// Two threads may open one heap, or one while another closes it. The driver counts the opens.
+void Importer::open_heap(const IpcHandle& handle, Mappings& mappings) {
+  std::unique_lock guard(mutex_);
+  std::erase_if(heaps_, [](const auto& entry) { return entry.second.expired(); });
+  if (auto known = heaps_[handle].lock(); known && !known->leaving) {
+    mappings.push_back(std::move(known));
+    return;
+  }
+  guard.unlock();
+  constexpr unsigned kLazyPeerAccess = 1;
+  const auto& heap = mappings.emplace_back(std::make_shared<Mapping>(api_, nullptr, 0));
+  api_.check(api_.cuIpcOpenMemHandle_v2(&heap->range.begin, handle, kLazyPeerAccess),
+             "cuIpcOpenMemHandle");
+  heap->mapped = true;
+  guard.lock();
+  heap->usable = true;
+  heaps_[handle] = heap;
 }
 
 void Importer::close(Mappings& mappings, bool idle) noexcept {
+  if (mappings.empty()) return;
   const RelaxedCaptureGuard in_context(context_);
-  const std::scoped_lock guard(mutex_);
-  if (!idle || std::ranges::any_of(mappings, is_only_user<Mappings::value_type>)) wait_for_work();
+  const auto stays = [](const auto& each) { return each.use_count() > 1; };
+  const auto must_be_idle = [&](const auto& each) { return !stays(each) && each->usable; };
+  std::unique_lock guard(mutex_);
+  const std::uint64_t number = ++closes_;
+  if (!idle || std::ranges::any_of(mappings, must_be_idle)) {
+    guard.unlock();  // Other imports can have the mappings meanwhile.
+    wait_for_work();
+    guard.lock();
+  }
+  std::erase_if(mappings, stays);
+  if (mappings.empty()) return;
+  // The wait does not cover the work on an import that has come and gone since it began.
+  const bool wait_again = closes_ != number && std::ranges::any_of(mappings, must_be_idle);
+  for (const auto& each : mappings) each->leaving = true;
+  guard.unlock();
+  if (wait_again) wait_for_work();
+  for (const auto& each : mappings) each->unmap();
+  guard.lock();
   mappings.clear();
-}
-
-std::shared_ptr<Importer::Mapping> Importer::open_heap(const IpcHandle& handle) {
-  std::erase_if(heaps_, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<Mapping>& known = heaps_[handle];
-  if (!known.expired()) return known.lock();
-  constexpr unsigned kLazyPeerAccess = 1;
-  auto heap = std::make_shared<Mapping>(api_, nullptr, 0);
-  Address begin = 0;
-  api_.check(api_.cuIpcOpenMemHandle_v2(&begin, handle, kLazyPeerAccess), "cuIpcOpenMemHandle");
-  heap->range.begin = begin;
-  known = heap;
-  return heap;
 }
 
 std::shared_ptr<Importer::Mirror> Importer::mirror_for(const Ticket& ticket, const Part& part) {
   std::erase_if(mirrors_, [](const std::weak_ptr<Mirror>& each) { return each.expired(); });
   for (const std::weak_ptr<Mirror>& each : mirrors_) {
     std::shared_ptr<Mirror> mirror = each.lock();
-    if (mirror->exporter == ticket.socket && !mirror->outdated &&
+    if (mirror && mirror->exporter == ticket.socket && !mirror->outdated &&
         mirror->theirs.contains(part.span.begin) && mirror->theirs.contains(part.span.end() - 1)) {
       return mirror;
     }
@@ -145,7 +190,9 @@ std::shared_ptr<Importer::Mapping> Importer::open_chunk(const std::shared_ptr<Mi
   const Range at = mirror->translate(part.memory);
   if (const auto next = mirror->chunks.lower_bound(at.end()); next != mirror->chunks.begin()) {
     Mapping& before = *std::prev(next)->second;
-    if (before.range == at && before.serial == part.serial) return before.shared_from_this();
+    if (before.range == at && before.serial == part.serial && !before.leaving) {
+      return before.shared_from_this();
+    }
     if (before.range.end() > at.begin) mirror->outdated = true;
   }
   if (mirror->outdated) return nullptr;
@@ -158,14 +205,17 @@ std::shared_ptr<Importer::Mapping> Importer::open_chunk(const std::shared_ptr<Mi
   api_.cuMemRelease(handle);  // The mapping alone keeps the chunk alive.
   api_.check(result, "cuMemMap");
   chunk->range = at;
+  chunk->mapped = true;
   mirror->chunks[at.begin] = chunk.get();
   return chunk;
 }
 
 void Importer::wait_for_work() const noexcept {
-  for (const Grant grant : grants_) {
+  int count = 0;
+  api_.cuDeviceGetCount(&count);
+  for (int card = 0; card < count; ++card) {
     try {
-      if (api_.is_started(grant.place.ordinal)) Context(api_, grant.place.ordinal).synchronize();
+      if (may_use(card) && api_.is_started(card)) Context(api_, card).synchronize();
     } catch (const std::exception&) {
       continue;  // A device that is lost runs no work.
     }

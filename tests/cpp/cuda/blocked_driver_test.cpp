@@ -191,5 +191,68 @@ TEST_F(Cuda, SmallFreesOfOtherThreadsRepeatACallbackOnlyAFewTimes) {
   EXPECT_LE(calls, 5);
 }
 
+/// Whether `work` ends while the other thread is held.
+bool ends_beside(std::unique_ptr<HeldInDriver> held, const std::function<void()>& work) {
+  auto done = on_thread(work);
+  const bool in_time = done.wait_for(10s) == std::future_status::ready;
+  held.reset();
+  done.get();
+  return in_time;
+}
+
+TEST_F(Cuda, AnImportOrItsEndThatWaitsForTheCardHoldsUpNoOther) {
+  void* block = allocate(4 * kMiB);
+  mark(block, 4 * kMiB, 5);
+  const auto read = [&] {
+    const cuda::ContextGuard own(context);
+    void* view = import_of(block);
+    EXPECT_EQ(byte_at(view), 5);
+    EXPECT_EQ(lowtide_cuda_close_import(view), LOWTIDE_OK);
+  };
+  read();
+  const std::string before = standin_leaks();
+  for (const char* function : {"cuMemSetAccess", "cuCtxSynchronize", "cuMemUnmap"}) {
+    EXPECT_TRUE(ends_beside(std::make_unique<HeldInDriver>(function, read), read)) << function;
+    EXPECT_EQ(standin_leaks(), before) << function;
+  }
+  release(block);
+}
+
+TEST_F(Cuda, WorkOnAnImportThatCameAndWentDuringAWaitIsWaitedFor) {
+  void* block = allocate(4 * kMiB);
+  void* first = import_of(block);
+  {
+    const HeldInDriver held("cuCtxSynchronize", [&] { lowtide_cuda_close_import(first); });
+    EXPECT_EQ(lowtide_cuda_close_idle_import(import_of(block)), LOWTIDE_OK);
+  }
+  EXPECT_EQ(standin_calls("cuCtxSynchronize"), 2U);
+  release(block);
+}
+
+TEST_F(Cuda, AnExporterThatStallsBetweenChunksHoldsUpNoOtherImport) {
+  static std::atomic<int> exports;
+  static std::atomic<bool> stalled;
+  void* block = allocate(4 * kMiB);
+  void* other = allocate(kMiB / 2);
+  void* open = import_of(other);
+  exports = 0;
+  stalled = true;
+  standin_watch([](const char* called) {
+    if (called == nullptr || !std::string_view(called).starts_with("cuMemExport")) return;
+    if (++exports == 2) stalled.wait(true);
+  });
+  const std::uint64_t imported = standin_calls("cuMemImport*");
+  auto slow = on_thread([&] { return import_of(block); });
+  while (standin_calls("cuMemImport*") == imported) std::this_thread::sleep_for(1ms);
+  auto closed = on_thread([&] { return lowtide_cuda_close_import(open); });
+  EXPECT_EQ(closed.wait_for(10s), std::future_status::ready);
+  stalled = false;
+  stalled.notify_all();
+  EXPECT_EQ(closed.get(), LOWTIDE_OK);
+  EXPECT_EQ(lowtide_cuda_close_import(slow.get()), LOWTIDE_OK);
+  EXPECT_EQ(exports, 2);
+  for (void* each : {block, other}) release(each);
+}
+
 }  // namespace
 }  // namespace lowtide::test

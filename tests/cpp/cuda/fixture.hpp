@@ -85,6 +85,15 @@ class Cuda : public testing::Test {
     return block;
   }
 
+  /// Maps a block of this very process.
+  static void* import_of(void* block) {
+    lowtide_cuda_ticket ticket{};
+    EXPECT_EQ(lowtide_cuda_export(block, &ticket), LOWTIDE_OK) << lowtide_last_error();
+    void* view = nullptr;
+    EXPECT_EQ(lowtide_cuda_import(0, &ticket, &view, nullptr), LOWTIDE_OK) << lowtide_last_error();
+    return view;
+  }
+
   static void release(void* block) { EXPECT_EQ(lowtide_cuda_free(block), LOWTIDE_OK); }
 
   /// Writes both ends, on a stream.

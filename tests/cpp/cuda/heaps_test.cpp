@@ -4,6 +4,7 @@
 #include <random>
 #include <set>
 
+#include "backend/host/host_backend.hpp"
 #include "cuda/fixture.hpp"
 
 namespace lowtide::test {
@@ -89,6 +90,41 @@ TEST_F(CudaHeaps, ACardThatNeverFinishesBoundsThePileAllTheSame) {
   EXPECT_LE(sweep(pinned(), sizes), held_by_pytorch(sizes));
   EXPECT_EQ(standin_calls("cuMemFreeHost"), 0U);
   release(used);
+}
+
+TEST_F(CudaHeaps, NorIsAPinnedHeapFreedWhileAnotherCardNeverFinishes) {
+  standin_set_blocking(0);
+  const Sizes sizes = rising(32 * kMiB, 128 * kMiB, 8 * kMiB);
+  pinned();
+  const cuda::ContextGuard on_other(shared->card(1).context);
+  void* used = allocate(kMiB, nullptr, 1);
+  lowtide_cuda_stream stream = late_stream();
+  standin_hold_stream(stream, 1);
+  mark(used, 1, 1, stream);
+  EXPECT_LE(sweep(pinned(), sizes), held_by_pytorch(sizes));
+  EXPECT_EQ(standin_calls("cuMemFreeHost"), 0U);
+  release(used);
+}
+
+TEST_F(CudaHeaps, ADriverThatCannotBeAskedWithoutWaitingIsNotAskedOnAMiss) {
+  cuda::Driver old = context.api();
+  old.cuCtxRecordEvent = nullptr;
+  const cuda::Context card(old, 0);
+  const Sizes sizes = rising(32 * kMiB, 256 * kMiB, kMiB);
+  std::array<std::unique_ptr<Backend>, 2> backends = {
+      std::make_unique<cuda::PinnedBackend>(card, std::make_unique<host::HostBackend>()),
+      std::make_unique<cuda::CudaBackend>(card, /*virtual_memory=*/false)};
+  for (auto& backend : backends) {
+    Pool pool(std::make_unique<PoolCore>(std::move(backend), Settings{},
+                                         [] { return std::chrono::steady_clock::now(); }));
+    pool.configure({{"low_watermark", "0"}});
+    const auto waits = [] {
+      return standin_calls("cuCtxSynchronize") + standin_calls("cuMemFree*");
+    };
+    const std::uint64_t before = waits();
+    EXPECT_LE(sweep(pool, sizes), held_by_pytorch(sizes));
+    EXPECT_EQ(waits(), before);
+  }
 }
 
 TEST_F(CudaHeaps, AJobThatRepeatsItselfStopsCallingTheDriver) {

@@ -4,14 +4,6 @@
 namespace lowtide::test {
 namespace {
 
-void* import_of(void* block) {
-  lowtide_cuda_ticket ticket{};
-  EXPECT_EQ(lowtide_cuda_export(block, &ticket), LOWTIDE_OK) << lowtide_last_error();
-  void* view = nullptr;
-  EXPECT_EQ(lowtide_cuda_import(0, &ticket, &view, nullptr), LOWTIDE_OK) << lowtide_last_error();
-  return view;
-}
-
 TEST_F(Cuda, AChunkIsImportedOnceAndUnmappedWithItsLastBlock) {
   constexpr std::size_t kSize = 700 * kKiB;
   std::vector<void*> blocks(40);

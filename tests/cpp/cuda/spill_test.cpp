@@ -91,7 +91,8 @@ TEST_F(CudaSpill, MovesNothingDuringACaptureAndNamesFullPinnedMemory) {
   lowtide_cuda_end_capture();
   standin_set_pinned_capacity(kMiB);
   EXPECT_THROW(static_cast<void>(filled(8)), OutOfMemory);
-  EXPECT_NE(std::string_view(lowtide_last_error()).find("pinned memory is full"), std::string::npos);
+  EXPECT_NE(std::string_view(lowtide_last_error()).find("pinned memory is full"),
+            std::string::npos);
   standin_finish();
 }
 
