@@ -12,7 +12,8 @@ AllWork::AllWork(const Context& context, std::function<bool(int)> may_use)
 
 Tick AllWork::completed() const noexcept {
   Tick least = submitted_;
-  for (std::size_t index = 0; const Card* card = card_at(index); ++index) {
+  for (std::size_t index = 0; card_at(index) != nullptr; ++index) {
+    const Card* card = card_at(index);
     least = std::min(least, std::max(card->stream.completed(), card->first - 1));
   }
   return least;
@@ -40,7 +41,8 @@ void AllWork::commit() {
 bool AllWork::wait(Tick tick, std::chrono::nanoseconds timeout) {
   using std::chrono::nanoseconds;
   const auto start = std::chrono::steady_clock::now();
-  for (std::size_t index = 0; Card* card = card_at(index); ++index) {
+  for (std::size_t index = 0; card_at(index) != nullptr; ++index) {
+    Card* card = card_at(index);
     const nanoseconds spent = std::chrono::steady_clock::now() - start;
     const nanoseconds left = timeout == nanoseconds::max() ? timeout : timeout - spent;
     if (card->first <= tick && !card->stream.wait(tick, left)) return false;
