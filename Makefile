@@ -7,7 +7,8 @@
 #   make soak        100 million checked operations, then a job whose members are killed and stopped
 #   make fuzz        fuzz the pool's operations (MINUTES=20)
 #   make test-foreign  other projects' tests with and without lowtide, and more frameworks
-#   make test-install  a wheel, a source distribution and git, each in a new environment
+#   make wheel       manylinux wheels in dist/: one for Python 3.12 and later, and 3.10's and 3.11's
+#   make test-install  the wheels, a source distribution and git, each in a new environment
 #   make lint        formatters, linters, types and the layer check; `make format` fixes the layout
 #   make bench       every target, measured; docs/benchmarks.md lists the options
 #   make gpu-check   with an NVIDIA GPU: check lowtide on it (gpu-rehearsal: on the stand-in)
@@ -32,7 +33,7 @@ TIDY_FILES = $(filter-out $(DARWIN_FILES),$(filter %.c %.cpp,$(CPP_FILES)))
 
 .PHONY: test-cuda test-kernel test-kernel-long gpu-check gpu-rehearsal
 .PHONY: demo test test-cpp test-python sanitize test-asan test-tsan lint format bench clean \
-        soak fuzz test-install test-foreign cross metal-check is-mac install requirements
+        soak fuzz wheel test-install test-foreign cross metal-check is-mac install requirements
 .NOTPARALLEL:  # Neither pip nor apt can run twice at once. Each step uses every core itself.
 
 demo: install $(STAMPS)/requirements-test
@@ -95,8 +96,14 @@ fuzz: system-build system-test system-fuzz
 	build/$@/tests/stress/lowtide_fuzz build/$@/corpus -max_total_time=$$((60 * $(MINUTES))) \
 	    -max_len=1500 -len_control=0 -timeout=20 -close_fd_mask=2 -artifact_prefix=build/$@/
 
-test-install: system-build $(STAMPS)/requirements-test $(STAMPS)/requirements-long
+test-install: wheel $(STAMPS)/requirements-test $(STAMPS)/requirements-long \
+              build/test-install/pytorch-3.14
 	$(BIN)/python -m pytest tests/install
+
+# For the stable-ABI wheel. The other installs borrow the PyTorch of .venv.
+build/test-install/pytorch-%: | $(STAMPS)/requirements-wheel
+	python=$$(tools/find-python.sh $*) && $(BIN)/python -m pip --python "$$python" install --quiet \
+	    --disable-pip-version-check --no-compile --target $@ numpy torch
 
 test-foreign: install $(STAMPS)/requirements-test $(STAMPS)/requirements-long
 	PYTHONPATH=tests/python $(BIN)/python -m pytest tests/foreign
@@ -120,6 +127,11 @@ gpu-rehearsal: system-build install $(STAMPS)/requirements-test
 # It installs nothing: $(PYTHON) must have PyTorch and nanobind.
 gpu-check:
 	$(PYTHON) $(GPU_CHECK)
+
+# The package
+
+wheel: system-build system-wheel $(STAMPS)/requirements-wheel
+	PATH="$(CURDIR)/$(BIN):$$PATH" tools/build-wheels.sh
 
 # Other systems
 

@@ -5,14 +5,17 @@
 
 #include "frames.h"
 
+const lowtide_frame_reader* lowtide_running_reader = nullptr;
+
 namespace lowtide::python {
 namespace {
 
 /// Asking Python to encode a string would need the GIL.
 std::string to_utf8(PyObject* text) {
   std::string bytes;
-  for (Py_ssize_t index = 0; index < PyUnicode_GET_LENGTH(text); ++index) {
-    const Py_UCS4 letter = PyUnicode_READ_CHAR(text, index);
+  const std::size_t length = lowtide_running_reader->text_length(text);
+  for (std::size_t index = 0; index < length; ++index) {
+    const std::uint32_t letter = lowtide_running_reader->letter(text, index);
     const unsigned more =
         (letter >= 0x80 ? 1U : 0U) + (letter >= 0x800 ? 1U : 0U) + (letter >= 0x10000 ? 1U : 0U);
     const unsigned lead = more == 0 ? 0 : 0xFF80U >> more;
@@ -27,26 +30,27 @@ std::string to_utf8(PyObject* text) {
 class PythonCallSites final : public CallSites {
  public:
   std::uint64_t fingerprint() noexcept override {
-    stack_ = std::span(room_).first(lowtide_own_frames(room_.data(), room_.size()));
+    stack_ = std::span(room_).first(lowtide_running_reader->own_frames(room_.data(), room_.size()));
     std::uint64_t hash = 0;
     const auto mix = [&](std::uint64_t value) {
       hash = (hash ^ value) * 0x9E3779B97F4A7C15U;
       hash ^= hash >> 32U;
     };
     // New code may take the address of freed code, but hardly with the same names and line.
-    for (const auto& [code, offset] : stack_) {
+    for (const auto& [code, file, function, first_line, offset] : stack_) {
       mix(reinterpret_cast<std::uintptr_t>(code) + (static_cast<std::uint64_t>(offset) << 48U));
-      mix(reinterpret_cast<std::uintptr_t>(code->co_name) + code->co_firstlineno);
-      mix(reinterpret_cast<std::uintptr_t>(code->co_filename));
+      mix(reinterpret_cast<std::uintptr_t>(function) + first_line);
+      mix(reinterpret_cast<std::uintptr_t>(file));
     }
     return hash;
   }
 
   std::vector<Frame> frames() override {
     std::vector<Frame> frames;
-    for (const auto& [code, offset] : stack_) {
-      const auto line = static_cast<std::uint32_t>(std::max(0, PyCode_Addr2Line(code, offset)));
-      frames.push_back({to_utf8(code->co_filename), line, to_utf8(code->co_name)});
+    for (const lowtide_frame& frame : stack_) {
+      const int line = std::max(0, lowtide_running_reader->line(&frame));
+      frames.push_back(
+          {to_utf8(frame.file), static_cast<std::uint32_t>(line), to_utf8(frame.function)});
     }
     return frames;
   }
@@ -61,9 +65,10 @@ class PythonCallSites final : public CallSites {
 }  // namespace
 
 std::unique_ptr<CallSites> python_call_sites() {
-  if (LOWTIDE_READS_FRAMES == 0) {
-    throw TraceError("lowtide cannot read call sites on Python " PY_VERSION
-                     ". Record without them, or upgrade lowtide");
+  if (lowtide_running_reader == nullptr) {
+    throw TraceError(
+        "this build of lowtide cannot read call sites on this version of Python. "
+        "Record without them, upgrade lowtide, or install it from source");
   }
   return std::make_unique<PythonCallSites>();
 }

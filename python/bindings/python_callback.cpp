@@ -1,5 +1,6 @@
 #include "python_callback.hpp"
 
+#include <dlfcn.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -27,6 +28,22 @@ PyInterpreterState* the_interpreter = nullptr;  // The dispatcher's.
 std::atomic<bool> closed = false;
 thread_local bool is_helper = false;
 
+// Every Python has these two, but its stable ABI has neither. They are found by name, ahead of any
+// allocation.
+PyThreadState* (*running_thread_state)() = nullptr;
+void (*delete_own_thread_state)() = nullptr;
+
+void find_thread_functions() {
+  void* running = dlsym(RTLD_DEFAULT, "PyThreadState_GetUnchecked");
+  if (running == nullptr) running = dlsym(RTLD_DEFAULT, "_PyThreadState_UncheckedGet");  // To 3.12.
+  void* delete_own = dlsym(RTLD_DEFAULT, "PyThreadState_DeleteCurrent");
+  if (running == nullptr || delete_own == nullptr) {
+    throw nb::import_error("lowtide cannot call back into this version of Python. Upgrade lowtide");
+  }
+  running_thread_state = reinterpret_cast<decltype(running_thread_state)>(running);
+  delete_own_thread_state = reinterpret_cast<decltype(delete_own_thread_state)>(delete_own);
+}
+
 /// Python ends a thread that it finds at shutdown by unwinding it; see ReleasedGil.
 void park_if_closed() {
   while (closed) pause();
@@ -34,14 +51,10 @@ void park_if_closed() {
 
 /// PyGILState_Check says yes to every thread, for good, once a sub-interpreter has been made.
 bool holds_gil() {
-#if PY_VERSION_HEX >= 0x030D0000
-  const PyThreadState* running = PyThreadState_GetUnchecked();
-#else
-  const PyThreadState* running = _PyThreadState_UncheckedGet();
-#endif
+  PyThreadState* running = running_thread_state();
   // From 3.12 a sub-interpreter may have a GIL of its own.
   return running != nullptr && running == PyGILState_GetThisThreadState() &&
-         running->interp == the_interpreter;
+         PyThreadState_GetInterpreter(running) == the_interpreter;
 }
 
 // Making a thread's state takes a lock of Python's without the GIL. Before 3.12, the child of a
@@ -75,7 +88,7 @@ void enter_python() {
 
 void leave_python() {
   PyThreadState_Clear(PyThreadState_Get());
-  PyThreadState_DeleteCurrent();
+  delete_own_thread_state();
 }
 
 /// No exception can pass through the allocator, so Python is told to raise this one as soon as
@@ -116,6 +129,7 @@ void dispatch(std::uint64_t token, std::size_t size, ThreadId requester) {
 }  // namespace
 
 void PythonCallback::set_dispatcher(nb::callable dispatcher) {
+  find_thread_functions();
   the_dispatcher = dispatcher.release().ptr();
   the_interpreter = PyInterpreterState_Get();
   if (PY_VERSION_HEX < 0x030C0000) keep_forks_from_entries();

@@ -177,11 +177,9 @@ class Run : public StageTimer {
     const nb::dict siblings =
         parent == nullptr ? root.children : nb::inst_ptr<Node>(parent->node(root))->children;
     PyObject* found = PyDict_GetItemWithError(siblings.ptr(), name_.ptr());
-    if (found == nullptr && PyErr_Occurred() == nullptr) {
-      found = PyDict_SetDefault(siblings.ptr(), name_.ptr(), nb::cast(Node()).ptr());
-    }
-    if (found == nullptr) throw nb::python_error();
-    return nb::borrow(found);
+    if (found != nullptr) return nb::borrow(found);
+    if (PyErr_Occurred() != nullptr) throw nb::python_error();
+    return siblings.attr("setdefault")(name_, Node());
   }
 
   nb::str name_;
