@@ -38,6 +38,15 @@ def test_a_job_and_its_launcher_load_no_dependency():
     assert not {"ijson", "plotly", "rich", "webencodings"} & set(output_of(loaded).split())
 
 
+def test_a_job_starts_without_what_only_a_framework_needs():
+    loaded = python(
+        "import sys; before = set(sys.modules); import lowtide._job.member;"
+        "print(*set(sys.modules) - before)"
+    )
+    later = {"lowtide.accelerators", "lowtide.adapters", "lowtide._stages", "collections"}
+    assert not later & set(output_of(loaded).split())
+
+
 def test_install_waits_for_pytorch():
     code = """
 import importlib.util, lowtide

@@ -7,24 +7,18 @@ import os
 import sys
 
 from lowtide import _core
+from lowtide._base.errors import AdapterError
 from lowtide._base.switch import is_disabled
-from lowtide._control import budget
-from lowtide._control.pools import ready_cuda_pools, ready_host_pool
+
+# The dispatcher closes in an exit handler. Registered now, that runs after the program's own.
+from lowtide._control import budget, dispatcher  # noqa: F401
 from lowtide._job import tracing
-from lowtide._job.summary import print_advice, print_summary, report_observed_devices
-from lowtide.adapters import (
-    AdapterError,
-    install_cupy,
-    install_numpy,
-    install_pytorch,
-    install_pytorch_cuda,
-)
+from lowtide._job.summary import print_advice, print_summary
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-_ADAPTERS = {"cupy": install_cupy, "numpy": install_numpy, "torch": install_pytorch}
 _is_managed = False
 
 
@@ -64,9 +58,14 @@ def _turn_on(framework: str) -> None:
     global _is_managed
     if is_disabled():
         return
+    from lowtide._control.pools import ready_cuda_pools, ready_host_pool
+    from lowtide._job.observed import report_observed_devices
+    from lowtide.adapters import install_cupy, install_numpy, install_pytorch, install_pytorch_cuda
+
     ready_host_pool()
-    if framework in _ADAPTERS:  # "malloc" needs none.
-        _ADAPTERS[framework]()
+    adapters = {"cupy": install_cupy, "numpy": install_numpy, "torch": install_pytorch}
+    if framework in adapters:  # "malloc" needs none.
+        adapters[framework]()
     if os.environ.get("_LOWTIDE_CUDA"):
         ready_cuda_pools()
         if framework == "torch":

@@ -1,40 +1,23 @@
-"""The summary that is printed when a job ends."""
+"""The summary that is printed when a job ends.
+
+A job may end with no descriptor left for an import, so this loads as it starts, and must be light.
+"""
 
 from __future__ import annotations
 
 import os
 import sys
 
-from lowtide import _core, accelerators
+from lowtide import _core
 from lowtide._core import format_bytes
 from lowtide._job import preload, tracing
 from lowtide._measure.processes import highest, process_lines
-from lowtide._stages.stage import has_stages, stages
-from lowtide.accelerators import mps
-from lowtide.accelerators.device import warn_once
-from lowtide.accelerators.table import ALLOCATED, HOST, PEAK, PEAK_RESERVED, RESERVED
 
+_HOST = "cpu"
 # Every process maps a few small files, such as its locale.
 _NOTABLE_MAPPINGS = 16 << 20
 _NOTABLE_OTHER = 64 << 20
 _MALLOC_FRAMEWORKS = ("ctranslate2", "jax", "onnxruntime", "paddle", "tensorflow")
-
-
-def report_observed_devices() -> None:
-    """Puts the peaks of MPS on the board, or its current figures if it counts no peaks."""
-    for device in accelerators.in_use():
-        if device.kind != mps.NAME:
-            continue
-        try:
-            stats = device.lifetime_stats()
-        except Exception as error:
-            warn_once(device.name, error)
-            continue
-        figures = _core.PoolFigures()
-        figures.device, figures.exact = device.name, device.exact
-        figures.peak_allocated = stats[PEAK if device.exact else ALLOCATED]
-        figures.peak_reserved = stats[PEAK_RESERVED if device.exact else RESERVED]
-        _core.report_observed_device(figures)
 
 
 def print_summary() -> None:
@@ -67,7 +50,7 @@ def _advice() -> list[str]:
 
 
 def _lines(job: _core.Account) -> list[str]:
-    stage_lines = str(stages()).splitlines() if has_stages() else []
+    stage_lines = _stage_lines()
     unmanaged = _unmanaged(job)
     if not (job.budget or unmanaged or any(process.pools for process in job.processes)):
         return ["nothing to report: no process was seen to run PyTorch on lowtide", *stage_lines]
@@ -78,6 +61,14 @@ def _lines(job: _core.Account) -> list[str]:
     ]
     lines += [*stage_lines, f"job: {_describe_peak(job)}", *_spilling(job)]
     return lines + (process_lines(job) if len(job.processes) > 1 else []) + unmanaged
+
+
+def _stage_lines() -> list[str]:
+    if "lowtide._stages.stage" not in sys.modules:
+        return []
+    from lowtide._stages.stage import has_stages, stages
+
+    return str(stages()).splitlines() if has_stages() else []
 
 
 def _spilling(job: _core.Account) -> list[str]:
@@ -124,12 +115,12 @@ def _describe_peak(job: _core.Account) -> str:
 
 def _describe_pools(pools: list[_core.PoolFigures]) -> str:
     parts = []
-    for pool in sorted(pools, key=lambda pool: pool.device != HOST):
+    for pool in sorted(pools, key=lambda pool: pool.device != _HOST):
         parts.append(
             f"{pool.device} {'peak' if pool.exact else 'at exit'} "
             f"{format_bytes(pool.peak_allocated)} allocated, "
             f"{format_bytes(pool.peak_reserved)} reserved"
         )
-        if pool.device == HOST:
+        if pool.device == _HOST:
             parts.append(f"{pool.hits:,} of {pool.hits + pool.misses:,} allocations from the cache")
     return "; ".join(parts)
