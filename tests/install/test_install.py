@@ -4,6 +4,7 @@ The wheels are those that `make wheel` has left in dist/. The other sources are 
 """
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -148,7 +149,7 @@ def test_pytorch_trains_with_every_adapter(install):
 
     output = install.lowtide("run", "--malloc", "--shared-batches", "train.py")
     assert f"{install.packages}/lowtide/__init__.py pooled batches: True\n1 core\n" in output
-    assert "main process: cpu peak 4" in output
+    assert float(re.search(r"main process: cpu peak (\S+) MiB", output)[1]) >= 40
     assert "lowtide: spilled" in install.lowtide("run", "--spill", "--limit", "24MiB", "train.py")
 
 

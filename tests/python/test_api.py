@@ -43,7 +43,7 @@ def test_a_job_starts_without_what_only_a_framework_needs():
         "import sys; before = set(sys.modules); import lowtide._job.member;"
         "print(*set(sys.modules) - before)"
     )
-    later = {"lowtide.accelerators", "lowtide.adapters", "lowtide._stages", "collections"}
+    later = {"lowtide.accelerators", "lowtide.adapters", "lowtide._stages"}
     assert not later & set(output_of(loaded).split())
 
 

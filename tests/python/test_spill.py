@@ -58,7 +58,9 @@ def in_place_change():
     late = chain(early * 2)
     early.add_(1)
     del early
-    with pytest.raises(RuntimeError, match=r"modified by an inplace operation.*version 1; expected"):
+    with pytest.raises(
+        RuntimeError, match=r"modified by an inplace operation.*version 1; expected"
+    ):
         gradient(chain(late), x)
     weight = torch.ones(3, requires_grad=True)
     loss = weight.sin()
@@ -273,7 +275,9 @@ def test_a_bad_folder_is_refused_with_the_reason(folder, reason):
     result = run(LOWTIDE, "run", "--spill-dir", folder, "-m", "this")
     assert result.returncode == 2
     assert reason in result.stderr
-    assert in_fork(lambda: pytest.raises(ValueError, lowtide.install, spill_dir=folder).match(reason))
+    assert in_fork(
+        lambda: pytest.raises(ValueError, lowtide.install, spill_dir=folder).match(reason)
+    )
 
 
 def test_the_summary_the_stages_the_trace_and_top_say_what_it_cost(tmp_path):
