@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds the manylinux wheels into dist/. `make wheel` runs it, with the tools that it needs on PATH.
+# Builds the manylinux wheels into dist/. `make wheel` runs it, with its tools on PATH.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
