@@ -10,6 +10,7 @@
 #include <string>
 
 #include "base/bytes.hpp"
+#include "base/clock.hpp"
 #include "base/config.hpp"
 #include "lowtide/stream.hpp"
 #include "place/chunk_map.hpp"
@@ -92,6 +93,21 @@ class DemandPaging {
   [[nodiscard]] virtual std::size_t mapping_room() const = 0;
 };
 
+/// What a PageDriver does in the background to bring densely used memory onto huge pages.
+class Promotion {
+ public:
+  /// Runs its argument, which must not throw, without the pool's lock.
+  using Unlocked = std::function<void(const std::function<void()>&)>;
+
+  virtual ~Promotion() = default;
+
+  /// Whether a block has been backed that should be looked at while it is first written.
+  [[nodiscard]] virtual bool promotion_is_urgent() const = 0;
+  /// Works for a few milliseconds at most, and returns how soon more is due. It changes what no
+  /// memory holds. Only one thread may call it.
+  virtual Duration promote(Time now, const Unlocked& unlocked) = 0;
+};
+
 /// Memory as addresses that are reserved first and backed page by page.
 ///
 /// A page is either vacant or backed. A range that is not a block is whole pages of one
@@ -129,6 +145,8 @@ class PageDriver : public ChunkMap {
   virtual std::optional<std::size_t> relocate(Range /*block*/, Address /*to*/) { return {}; }
   /// Null if memory is charged as it is backed.
   virtual DemandPaging* demand_paging() { return nullptr; }
+  /// Null if pages have one size.
+  virtual Promotion* promotion() { return nullptr; }
   /// Follows each free that leaves some pages `idle`, and that of every block that could be sparse.
   /// Runs on the warm path. Returns whether DemandPaging::drift has risen.
   virtual bool on_freed(Range /*block*/, Range /*idle*/) noexcept { return false; }

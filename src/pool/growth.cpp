@@ -47,7 +47,11 @@ bool call_store(PoolCore& pool, const PoolGuard& guard, const Order& order, Time
   if (!attempt(store, room_for(pool, guard, order))) return false;
 
   pool.collector.review(now);
-  if (pool.schedule.scheduler != nullptr) pool.schedule.scheduler->start();
+  if (Scheduler* const scheduler = pool.schedule.scheduler) {
+    const Promotion* const promotion = pool.promotion();
+    promotion != nullptr && promotion->promotion_is_urgent() ? scheduler->wake()
+                                                             : scheduler->start();
+  }
   if (pool.config.log) {
     pool.log("for ", format_bytes(order.size), " grew by ", format_bytes(store.grown() - grown),
              " and moved ", format_bytes(store.moved() - moved), "; ",

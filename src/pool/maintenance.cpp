@@ -70,12 +70,31 @@ void enforce_limit(PoolCore& pool) {
   pool.log("released ", format_bytes(released), " over the limit");
 }
 
+Duration promote(PoolCore& pool) {
+  Promotion* const promotion = pool.promotion();
+  if (promotion == nullptr) return Duration::max();
+  const LockGuard guard(pool.lock);
+  // A copy takes memory and time, and near a limit a late look could get the job killed.
+  if (pool.headroom.checking()) return Duration::max();
+  // The cache of a pool that is not in use is about to go, and is not worth copying.
+  const Time now = pool.now();
+  const bool unused = now - pool.schedule.quiet_since > kQuietTime / 2;
+  if (unused && pool.ledger.stats().cached.current > 0) return Duration::max();
+  // A PoolGuard could run a callback here, which might wait for this very work.
+  return promotion->promote(now, [&](const std::function<void()>& work) NO_LOCK_ANALYSIS {
+    pool.lock.unlock();
+    work();
+    pool.lock.lock();
+  });
+}
+
 Duration maintain(PoolCore& pool) {
   if (pool.has_own_clock() || pool.orphaned()) return Duration::max();
   attend_to_peers(pool);
   const Time now = pool.now();
   if (pool.traits.host) look_at_headroom(pool, now);
   Duration interval = follow_outside_pool(pool);
+  interval = std::min(interval, promote(pool));
   {
     const LockGuard guard(pool.lock);
     Schedule& schedule = pool.schedule;

@@ -13,6 +13,8 @@ std::size_t empty_cache(PoolCore& pool, Duration most_wait = Duration::max());
 std::size_t collect(PoolCore& pool);
 /// Makes a limit that was lowered hold at once, as far as the cache allows.
 void enforce_limit(PoolCore& pool);
+/// A step toward huge pages, for the background thread. Returns how soon the next one is due.
+Duration promote(PoolCore& pool);
 /// The background thread's visit. Returns how soon the next one is due.
 Duration maintain(PoolCore& pool);
 

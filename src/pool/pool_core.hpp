@@ -104,6 +104,9 @@ class PoolCore final : private Store::Owner {
   // These need no lock.
 
   [[nodiscard]] bool owns(Address address) const { return owned_.contains(address); }
+  [[nodiscard]] Promotion* promotion() const {
+    return pages != nullptr ? pages->promotion() : nullptr;
+  }
   [[nodiscard]] bool has_streams() const { return traits.streams != Streams::kNone; }
   /// Whether it is a device's pool in the child of a fork, where its driver is dead.
   [[nodiscard]] bool orphaned() const { return orphaned_; }

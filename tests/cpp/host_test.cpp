@@ -1,7 +1,6 @@
 // The host's pages, on machines that lack one thing or another.
 #include <gtest/gtest.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 
 #include "support/memory.hpp"
 #include "support/process.hpp"
@@ -9,8 +8,6 @@
 
 namespace lowtide::test {
 namespace {
-
-bool has_huge_pages() { return native_facts().huge_page == kPageSize; }
 
 /// Leaves `holes` idle pages, each between two live ones.
 std::vector<Buffer> checkerboard(Pool& pool, std::size_t holes, std::size_t stride = kDense) {
@@ -91,69 +88,15 @@ TEST(Mappings, APoolThatReachedTheCapMovesAgainOnceItShrinks) {
   EXPECT_GT(pool.stats().moved, 0U);
 }
 
-/// How much of a densely written block is on huge pages by its third use.
-std::size_t huge_bytes_when_warm(Pool& pool) {
-  const Growth huge("AnonHugePages");
-  warm_cache(pool, 32 * kMiB);
-  const Buffer block = touched(pool, 32 * kMiB);
-  return round_down(huge.bytes(), 16 * kMiB);  // The heap may gain a huge page of its own.
-}
-
-TEST(HugePages, FollowTheSetting) {
-  if (!has_huge_pages()) GTEST_SKIP() << "huge pages are off";
-  for (const std::string mode : {"auto", "always", "never"}) {
-    Pool pool(Settings{{"huge_pages", mode}});
-    EXPECT_EQ(huge_bytes_when_warm(pool) > 0, mode != "never") << mode;
-  }
-}
-
-TEST(HugePages, OnlyAlwaysSpendsThemOnASparseBlock) {
-  if (!has_huge_pages()) GTEST_SKIP() << "huge pages are off";
-  for (const std::string mode : {"auto", "always", "never"}) {
-    Pool pool(Settings{{"huge_pages", mode}});
-    const Growth growth;
-    for (int step = 0; step < 4; ++step) stamp(range_of(Buffer(pool, 64 * kMiB)), 1, kPageSize);
-    EXPECT_EQ(growth.bytes() > kNoise, mode == "always") << mode;
-  }
-}
-
-TEST(HugePages, DenseUseMisleadsThePoolOnlyBriefly) {
-  Pool pool;
-  const Buffer dense = touched(pool, 16 * kMiB);
-  const Growth growth;
-  std::vector<Buffer> sparse;
-  for (int i = 0; i < 64; ++i) stamp(range_of(sparse.emplace_back(pool, 16 * kMiB)), 1, kPageSize);
-  EXPECT_LE(growth.bytes(), 64 * kMiB + kNoise);
-}
-
-TEST(HugePages, ADenseBigBlockEarnsThemForTheNextOneOnly) {
-  if (!has_huge_pages()) GTEST_SKIP() << "huge pages are off";
-  Pool pool;
-  const Buffer dense = touched(pool, 80 * kMiB);
-  const Growth growth;
-  std::vector<Buffer> sparse;
-  for (int i = 0; i < 8; ++i) stamp(range_of(sparse.emplace_back(pool, 100 * kMiB)), 1, kPageSize);
-  EXPECT_GT(growth.bytes(), kNoise);
-  EXPECT_LE(growth.bytes(), 100 * kMiB + kNoise);
-}
-
-TEST(HugePages, AProcessMayHaveThemOff) {
-  EXPECT_TRUE(in_child([] {
-    ASSERT_EQ(prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0), 0);
-    EXPECT_EQ(native_facts().huge_page, 0U);
-    TestPool pool(native_facts(), {{"huge_pages", "always"}});
-    EXPECT_EQ(huge_bytes_when_warm(pool), 0U);
-    EXPECT_EQ(pool.empty_cache(), 32 * kMiB);
-  }));
-}
-
 TEST(BasePages, MayBe16Or64KiB) {
   for (const std::size_t base_page : {16 * kKiB, 64 * kKiB}) {
     auto facts = native_facts();
     facts.base_page = std::max(facts.base_page, base_page);
     facts.huge_page = base_page * base_page / sizeof(void*);  // What one page table covers.
     TestPool pool(facts, {{"huge_pages", "always"}});
-    EXPECT_EQ(huge_bytes_when_warm(pool), 0U);
+    const Growth huge("AnonHugePages");
+    warm_cache(pool, 32 * kMiB);
+    EXPECT_LE(huge.bytes(), kNoise);
     const Buffer before = touched(pool, kMiB + 4 * kKiB + 64, 7);
     const Buffer zeroed(pool, 5 * kMiB + 100, {.zeroed = true});
     EXPECT_TRUE(is_zero(range_of(zeroed)));

@@ -199,8 +199,7 @@ def test_dataloader_workers_leave_the_parents_cache_alone():
         filled(GiB)
         return page_faults() - before
 
-    for _ in range(2):  # The first step takes base pages, and the second huge ones.
-        faults_of_step()
+    faults_of_step()
     assert lowtide.memory_stats()["cached_bytes.all.current"] >= GiB
     loader = torch.utils.data.DataLoader(
         WorkerMemory(), num_workers=2, multiprocessing_context="fork"
@@ -208,6 +207,6 @@ def test_dataloader_workers_leave_the_parents_cache_alone():
     batches = iter(loader)
     assert 0 < next(batches).item() < start + 4 * SLACK
 
-    # The gigabyte is 512 huge pages. Python's own heap, which the workers do share, adds a few.
+    # The gigabyte is at least 512 pages. Python's own heap, which the workers do share, adds a few.
     assert faults_of_step() < 256
     assert max(batch.item() for batch in batches) < start + 4 * SLACK

@@ -17,9 +17,6 @@ constexpr std::size_t kCappedReservation = 64 * kMiB;
 /// The pool leaves the rest of the kernel's mappings to libraries, threads, malloc and forks.
 constexpr std::size_t kMappingShareDivisor = 4;
 
-/// A page that is sparse this many times stays on base pages, so warm frees make no system call.
-constexpr std::uint8_t kLooks = 2;
-
 void clear(Range range) { std::memset(to_pointer(range.begin), 0, range.size); }
 void copy(Range from, Address to) {
   std::memcpy(to_pointer(to), to_pointer(from.begin), from.size);
@@ -28,7 +25,11 @@ void copy(Range from, Address to) {
 }  // namespace
 
 HostPages::HostPages(System& system)
-    : system_(system), residency_(system, maps_), density_(system) {}
+    : system_(system),
+      residency_(system, maps_),
+      density_(system),
+      fault_cost_(system),
+      promoter_(system, maps_, residency_, density_) {}
 
 HugePages HostPages::huge_pages() const {
   // With 16 or 64 KiB base pages, a huge page is 32 or 512 MiB: too coarse to be lean.
@@ -64,7 +65,7 @@ Address HostPages::reserve(std::size_t size) {
 }
 
 void HostPages::unreserve(Range reservation) {
-  density_.forget(reservation);
+  forget(reservation);
   for (Address page = reservation.begin; checked() && page < reservation.end(); page += kPageSize) {
     if (maps_.of(page).state(page).backed) poison_.allow({page, kPageSize});
   }
@@ -73,6 +74,7 @@ void HostPages::unreserve(Range reservation) {
 }
 
 bool HostPages::shrink(Range reservation, std::size_t size) {
+  forget(reservation.after(size));
   if (!system_.unreserve(reservation.after(size))) return false;
   maps_.of(reservation.begin).shrink(size);
   return true;
@@ -85,10 +87,29 @@ bool HostPages::back(Range pages) {
     close(map, pages);  // The call may have got partway.
     return false;
   }
-  prepare(map, pages, huge_pages() == HugePages::kAuto ? density_.huge_part(pages) : Range{});
+  prepare(map, pages, choose_huge(pages));
   poison_.forbid(pages);
   if (facts().writable_capped) residency_.refresh_facts();
   return true;
+}
+
+Range HostPages::choose_huge(Range pages) {
+  if (huge_pages() != HugePages::kAuto || crowded()) return {};
+  const Range dense = density_.dense_part(pages);
+  if (!dense.empty()) return fault_cost_.huge_part(maps_.of(dense.begin), dense);
+  if (pages.size > Density::kRun) promoter_.follow(pages);
+  return {};
+}
+
+void HostPages::forget(Range pages) noexcept {
+  density_.forget(pages);
+  promoter_.forget(pages);
+}
+
+Duration HostPages::promote(Time now, const Unlocked& unlocked) {
+  if (huge_pages() != HugePages::kNever && !crowded()) return promoter_.work(now, unlocked);
+  promoter_.forget(Range::between(0, SIZE_MAX));
+  return Duration::max();
 }
 
 void HostPages::prepare(PageMap& map, Range pages, Range huge) {
@@ -96,8 +117,8 @@ void HostPages::prepare(PageMap& map, Range pages, Range huge) {
   // Advice that changes from page to page costs mappings, so a crowded pool gives one kind.
   if (huge_pages() == HugePages::kNever || (huge != pages && crowded())) huge = {};
   const Range base = pages.first(pages.size - huge.size);
-  const std::uint8_t looks = huge_pages() == HugePages::kAuto ? kLooks : 0;
-  map.set(base, {.backed = true, .looks = looks});
+  map.set(base, {.backed = true});
+  promoter_.expect_work();
   residency_.add_base_pages(base.size);
   if (!base.empty() && facts().huge_page != 0) system_.advise(base, Advice::kBasePages);
   if (huge.empty()) return;
@@ -108,7 +129,7 @@ void HostPages::prepare(PageMap& map, Range pages, Range huge) {
 
 std::size_t HostPages::release(Range pages) {
   PageMap& map = maps_.of(pages.begin);
-  density_.forget(pages);
+  forget(pages);
   // Closing pages can split a mapping; emptying them never does, but keeps their commit charge.
   // Closing also merges what lies between its two ends, which is how a crowded pool recovers.
   const Range run = map.with_emptied_neighbours(pages);
@@ -135,6 +156,7 @@ std::size_t HostPages::move(Range pages, Address to) {
 
 std::size_t HostPages::move_mappings(Range pages, Address to) {
   if (!facts().can_move) return 0;
+  forget(pages);
   PageMap& source = maps_.of(pages.begin);
   PageMap& target = maps_.of(to);
   std::size_t moved = 0;
@@ -157,7 +179,6 @@ std::size_t HostPages::move_mappings(Range pages, Address to) {
 void HostPages::vacate_moved(Range pages) {
   if (pages.empty()) return;
   PageMap& map = maps_.of(pages.begin);
-  density_.forget(pages);
   poison_.allow(pages);
   if (!close(map, pages)) map.set(pages, {});
 }
@@ -199,48 +220,27 @@ bool HostPages::on_freed(Range block, Range idle) noexcept {
   const bool sparse = residency_.remove_sparse(block);
   if (idle.empty()) return sparse;
   PageMap& map = maps_.of(idle.begin);
-  if (map.due_when_idle(idle)) [[unlikely]] {
-    return renew_idle(map, idle) || sparse;
+  if (!map.any_shared(idle)) [[likely]] {
+    return sparse;
   }
-  return sparse;
+  renew_shared(map, idle);
+  return true;
 }
 
 // An idle page's contents do not matter, so it needs no copy: a fresh page takes its place, and
-// the next write faults that in. That serves to end sharing, and to go from base to huge pages.
-[[gnu::noinline]] bool HostPages::renew_idle(PageMap& map, Range pages) {
-  const std::size_t drift = residency_.drift();
-  Range run;
-  bool run_is_huge = false;
-  bool run_is_shared = false;
-  const auto renew_run = [&] {
-    if (run.empty()) return;
-    residency_.before_emptying(run.size, run_is_shared);
-    if (!renew(map, run, run_is_huge ? run : Range{})) map.set(run, {.backed = true});
-  };
-  for (Address page = pages.begin; page < pages.end(); page += kPageSize) {
-    PageState state = map.state(page);
-    const bool promote = state.looks > 0 && huge_pages() != HugePages::kNever && !crowded() &&
-                         density_.is_dense(page);
-    if (!promote && !state.shared) {
-      if (state.looks > 0) --state.looks;
-      map.set({page, kPageSize}, state);
-      continue;
-    }
-    const bool huge = promote || state.huge;
-    if (page != run.end() || huge != run_is_huge || state.shared != run_is_shared) {
-      renew_run();
-      run = {page, 0};
-      run_is_huge = huge;
-      run_is_shared = state.shared;
-    }
-    run.size += kPageSize;
+// the next write faults that in.
+[[gnu::noinline]] void HostPages::renew_shared(PageMap& map, Range idle) {
+  for (const bool huge : {false, true}) {
+    const auto due = [&](const PageState& state) { return state.shared && state.huge == huge; };
+    map.each_run(idle, due, [&](Range run) {
+      residency_.before_emptying(run.size, /*shared=*/true);
+      if (!renew(map, run, huge ? run : Range{})) map.set(run, {.backed = true});
+    });
   }
-  renew_run();
-  return residency_.drift() != drift;
 }
 
 bool HostPages::renew(PageMap& map, Range pages, Range huge) {
-  density_.forget(pages);
+  forget(pages);
   // Replacing also frees the page tables of base pages, which would block a huge page. Under a cap
   // it can fail with the pages unmapped, and no way to map them again.
   residency_.refresh_facts();
@@ -285,8 +285,8 @@ void HostPages::zero(Range block, bool sparse) {
       return;
     }
     // That split any huge page here, so have the page looked at again.
-    if (huge_pages() == HugePages::kNever) return;
-    map.update(part.outer(kPageSize), [](Address, PageState& state) { state.looks = kLooks; });
+    map.update(part.outer(kPageSize), [](Address, PageState& state) { state.collapsed = false; });
+    promoter_.expect_work();
   };
   if (!whole.empty() && renew(map, whole, {})) {
     discard(Range::between(lazy.begin, whole.begin));
@@ -322,15 +322,16 @@ void HostPages::after_fork(std::span<const Range> idle, bool in_child) {
     mark(maps_.of(pages.begin), pages, false);
     keep_on_fork(pages);
   }
+  promoter_.after_fork(in_child);
   if (in_child) residency_.leave_shared_to_parent();
 }
 
 void HostPages::keep_on_fork(Range pages) {
   if (system_.advise(pages, Advice::kKeepOnFork)) return;
   // Left as they are, these pages would give the next child zeros in place of a live block.
+  forget(pages);
   if (!system_.replace(pages, Access::kReadWrite)) fatal("cannot undo MADV_WIPEONFORK");
   PageMap& map = maps_.of(pages.begin);
-  density_.forget(pages);
   map.join(pages);
   prepare(map, pages, {});
 }

@@ -2,15 +2,18 @@
 
 #include "backend/backend.hpp"
 #include "backend/host/density.hpp"
+#include "backend/host/fault_cost.hpp"
 #include "backend/host/page_maps.hpp"
 #include "backend/host/poison.hpp"
+#include "backend/host/promoter.hpp"
 #include "backend/host/residency.hpp"
 #include "backend/host/system.hpp"
 
 namespace lowtide::host {
 
-/// Pages of anonymous memory. It never touches a page that the caller has not.
-class HostPages final : public PageDriver {
+/// Pages of anonymous memory. Each is faulted in once, as a huge page if Density expects dense use
+/// and FaultCost finds that quicker. Promoter sees to the rest later.
+class HostPages final : public PageDriver, private Promotion {
  public:
   explicit HostPages(System& system);
 
@@ -28,6 +31,7 @@ class HostPages final : public PageDriver {
   std::optional<std::size_t> relocate(Range block, Address to) override;
   bool shrink(Range reservation, std::size_t size) override;
   DemandPaging* demand_paging() override { return &residency_; }
+  Promotion* promotion() override { return this; }
   bool on_freed(Range block, Range idle) noexcept override;
   void on_resized(Range from, Range to) noexcept override { residency_.resize_sparse(from, to); }
   [[nodiscard]] bool checked() const override { return poison_.active() || reset_dontfork_; }
@@ -37,6 +41,9 @@ class HostPages final : public PageDriver {
   void after_fork(std::span<const Range> idle, bool in_child) override;
 
  private:
+  [[nodiscard]] bool promotion_is_urgent() const override { return promoter_.has_new_block(); }
+  Duration promote(Time now, const Unlocked& unlocked) override;
+
   [[nodiscard]] const SystemFacts& facts() const { return residency_.facts(); }
   /// The setting, as far as the system allows.
   [[nodiscard]] HugePages huge_pages() const;
@@ -44,7 +51,11 @@ class HostPages final : public PageDriver {
   /// with `merged` seams fewer.
   [[nodiscard]] bool crowded(std::size_t merged = 0) const;
 
-  /// Chooses between huge and base pages for untouched pages, of which `huge` ends the range.
+  /// The part of fresh pages, at their end, that should be huge.
+  Range choose_huge(Range pages);
+  /// Precedes any call that takes the memory of these pages away.
+  void forget(Range pages) noexcept;
+  /// Gives untouched pages their size. `huge` ends the range.
   void prepare(PageMap& map, Range pages, Range huge);
   /// Replaces pages with untouched ones.
   bool renew(PageMap& map, Range pages, Range huge);
@@ -53,8 +64,7 @@ class HostPages final : public PageDriver {
   /// pages that can still be written, for `vacate_moved`.
   std::size_t move_mappings(Range pages, Address to);
   void vacate_moved(Range pages);
-  /// Returns whether any of the pages was shared.
-  bool renew_idle(PageMap& map, Range pages);
+  void renew_shared(PageMap& map, Range idle);
   void keep_on_fork(Range pages);
 
   System& system_;
@@ -63,6 +73,8 @@ class HostPages final : public PageDriver {
   HugePages huge_pages_ = HugePages::kNever;
   bool reset_dontfork_ = false;
   Density density_;
+  FaultCost fault_cost_;
+  Promoter promoter_;
   Poison poison_;  // Backed pages are poisoned outside live blocks, and vacant ones never.
 };
 

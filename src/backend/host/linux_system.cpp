@@ -1,9 +1,12 @@
 #include <fcntl.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <ctime>
+#include <sstream>
 
 #include "backend/host/linux_facts.hpp"
 #include "backend/host/linux_files.hpp"
@@ -51,6 +54,12 @@ std::optional<std::size_t> written_pages(Range range, std::size_t page, bool sha
   }
   ::close(file);
   return range.empty() ? std::optional(pages) : std::nullopt;
+}
+
+Duration thread_time() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
 }
 
 int native_advice(Advice advice) {
@@ -124,6 +133,28 @@ class LinuxSystem final : public System {
   std::size_t resident(Range range) override {
     ++calls_;
     return resident_pages(range, base_page_).value_or(0) * base_page_;
+  }
+
+  Duration populate(Range range) override {
+    const Duration start = thread_time();
+    if (madvise(to_pointer(range.begin), range.size, kMadvPopulateWrite) != 0) return {};
+    return thread_time() - start;
+  }
+
+  void collapse(Range range) override {
+    madvise(to_pointer(range.begin), range.size, kMadvCollapse);
+  }
+
+  // The file's fourth field counts the threads that are ready to run, on the whole machine.
+  bool has_idle_core() override try {
+    std::string skipped;
+    int ready = 0;
+    std::istringstream(read_file("/proc/loadavg")) >> skipped >> skipped >> skipped >> ready;
+    cpu_set_t cores;
+    return ready > 0 && sched_getaffinity(0, sizeof cores, &cores) == 0 &&
+           ready <= CPU_COUNT(&cores);
+  } catch (const std::exception&) {
+    return false;
   }
 
   // A process that has changed its user may not open its own page map.

@@ -7,7 +7,6 @@ namespace lowtide::host {
 void PageMap::set(Range pages, PageState state) {
   const auto unsettled = [](PageState of) { return of.backed ? kPageSize - of.settled : 0; };
   const auto whole_if = [](bool flag) { return flag ? kPageSize : 0; };
-  const bool due = state.shared || state.looks > 0;
   for (std::size_t i = index(pages.begin); i < index(pages.end()); ++i) {
     const PageState old = std::exchange(states_[i], state);
     unsettled_bytes_ += unsettled(state) - unsettled(old);
@@ -15,8 +14,8 @@ void PageMap::set(Range pages, PageState state) {
     lazy_bytes_ += whole_if(state.lazy) - whole_if(old.lazy);
     inherited_bytes_ += whole_if(state.inherited) - whole_if(old.inherited);
     const std::uint64_t bit = std::uint64_t{1} << (i % kWordBits);
-    std::uint64_t& word = due_[i / kWordBits];
-    word = due ? word | bit : word & ~bit;
+    std::uint64_t& word = shared_[i / kWordBits];
+    word = state.shared ? word | bit : word & ~bit;
   }
   if (state.backed) used_ = std::max(used_, pages.end() - range_.begin);
 }

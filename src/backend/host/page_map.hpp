@@ -26,8 +26,8 @@ struct PageState {
 
   /// The kernel was asked for a huge page here.
   bool huge = false;
-  /// For a page on base pages: how many more times to look whether it deserves a huge page.
-  std::uint8_t looks = 0;
+  /// It was seen full, and the kernel was asked to make it a huge page if it was not one.
+  bool collapsed = false;
 
   // What the kernel charges for it, which Residency keeps.
 
@@ -46,7 +46,7 @@ class PageMap {
       : range_(range),
         states_(range.size / kPageSize, {.closed = true}),
         seams_(states_.size() + 1),
-        due_(states_.size() / kWordBits + 1) {}
+        shared_(states_.size() / kWordBits + 1) {}
 
   [[nodiscard]] Range range() const { return range_; }
   [[nodiscard]] PageState state(Address page) const { return states_[index(page)]; }
@@ -89,16 +89,16 @@ class PageMap {
   /// `pages`, widened over the pages on either side that are vacant but not closed.
   [[nodiscard]] Range with_emptied_neighbours(Range pages) const;
 
-  /// Whether any of the pages is shared or awaits a look. Reads one word for every 128 MiB.
-  [[nodiscard]] bool due_when_idle(Range pages) const {
+  /// Whether any of the pages is shared. Reads one word for every 128 MiB.
+  [[nodiscard]] bool any_shared(Range pages) const {
     const std::size_t first = index(pages.begin);
     const std::size_t last = index(pages.end()) - 1;
     std::uint64_t mask = ~std::uint64_t{0} << (first % kWordBits);
     for (std::size_t word = first / kWordBits; word < last / kWordBits; ++word) {
-      if ((due_[word] & mask) != 0) return true;
+      if ((shared_[word] & mask) != 0) return true;
       mask = ~std::uint64_t{0};
     }
-    return (due_[last / kWordBits] & mask) << (kWordBits - 1 - last % kWordBits) != 0;
+    return (shared_[last / kWordBits] & mask) << (kWordBits - 1 - last % kWordBits) != 0;
   }
 
   // A seam is a page boundary where one of the kernel's mappings may end. Pages with no seam
@@ -124,7 +124,7 @@ class PageMap {
   Range range_;
   std::vector<PageState> states_;
   std::vector<bool> seams_;
-  std::vector<std::uint64_t> due_;
+  std::vector<std::uint64_t> shared_;
   std::size_t seam_count_ = 0;
   std::size_t used_ = 0;
   std::size_t unsettled_bytes_ = 0;

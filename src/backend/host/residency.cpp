@@ -179,7 +179,7 @@ void Residency::avoid_huge_pages(bool avoid) noexcept {
       system_.advise(run, Advice::kBasePages);
       map.update(run, [&](Address page, PageState& state) {
         system_.advise({page, facts_.base_page}, Advice::kSplit);
-        state.huge = false;
+        state.huge = state.collapsed = false;
         state.settled = 0;  // A split may free the base pages that hold only zeros.
       });
     };

@@ -26,6 +26,7 @@ class Residency final : public DemandPaging {
   /// A zeroed block, of which `unwritten` has no memory, is left out until it is freed.
   void add_sparse(Range block, Range unwritten);
   void add_base_pages(std::size_t bytes) { on_base_pages_ += bytes; }
+  void remove_base_pages(std::size_t bytes) { on_base_pages_ -= bytes; }
   void count_as_unwritten(Range block) noexcept;
   /// Returns whether the block was sparse.
   bool remove_sparse(Range block) noexcept {

@@ -8,6 +8,7 @@
 
 #include "backend/backend.hpp"
 #include "base/bytes.hpp"
+#include "base/clock.hpp"
 
 namespace lowtide::host {
 
@@ -65,7 +66,14 @@ class System {
   /// How many bytes are in memory, or 0 on failure.
   virtual std::size_t resident(Range range) = 0;
 
-  // Optional abilities. They only read, and are not among the `calls`.
+  // Optional abilities. They change no contents, are not among the `calls`, and suit any thread.
+
+  /// Gives the range memory now. Returns the processor time that it took, or 0 if it cannot.
+  virtual Duration populate(Range /*range*/) { return {}; }
+  /// Copies base pages that have kHugePages advice to huge ones, if it can.
+  virtual void collapse(Range /*range*/) {}
+  /// Whether the calling thread keeps no other from running just now.
+  virtual bool has_idle_core() { return false; }
 
   /// How many bytes have memory or swap of their own, which a page that was only read has not. In
   /// a range that is `shared` with another process, that process's memory counts too.

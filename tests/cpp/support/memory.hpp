@@ -48,10 +48,7 @@ inline Buffer touched(Pool& pool, std::size_t size, std::uint8_t value = 1) {
   return buffer;
 }
 
-/// Leaves a cache that is in memory. The first use moves it to huge pages, which start untouched.
-inline void warm_cache(Pool& pool, std::size_t size) {
-  touched(pool, size);
-  touched(pool, size);
-}
+/// Leaves a cache that is in memory.
+inline void warm_cache(Pool& pool, std::size_t size) { touched(pool, size); }
 
 }  // namespace lowtide::test

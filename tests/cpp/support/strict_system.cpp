@@ -161,6 +161,7 @@ bool StrictSystem::advise(Range range, Advice advice) {
       continue;
     }
     page.mapping = split.try_emplace(page.mapping, ++last_mapping_).first->second;
+    if (call == Call::kSizeAdvice) page.huge = advice == Advice::kHugePages;
     if (call != Call::kSizeAdvice) page.wipe_on_fork = call == Call::kWipeOnFork;
   }
   return true;
@@ -197,6 +198,18 @@ std::optional<std::size_t> StrictSystem::written(Range range, bool shared) {
   expect_reserved(range, facts_.base_page);
   examined_ += range.size;
   return native_->written(range, shared);
+}
+
+Duration StrictSystem::populate(Range range) {
+  expect_backed(range);
+  if (!fault_costs_) return {};
+  native_->populate(range);
+  return pages_[range.begin].huge ? fault_costs_->first : fault_costs_->second;
+}
+
+void StrictSystem::collapse(Range range) {
+  expect_backed(range);
+  if (allows(Call::kCollapse, range)) native_->collapse(range);
 }
 
 void StrictSystem::reclaim() {

@@ -25,6 +25,7 @@ enum class Call : std::uint8_t {
   kFreeLazily,
   kWipeOnFork,
   kKeepOnFork,
+  kCollapse,
 };
 
 /// Passes calls on to the real system, but can report other facts and refuse any call.
@@ -57,6 +58,8 @@ class StrictSystem final : public host::System {
   void reclaim();
   /// From now on, that happens as soon as a page is freed lazily.
   void reclaim_at_once() { reclaims_at_once_ = true; }
+  /// What it takes to fault in a page of each size. Until this is set, it cannot be timed.
+  void set_fault_costs(Duration huge, Duration base) { fault_costs_ = {huge, base}; }
   /// The bytes that `written` has been asked about.
   [[nodiscard]] std::size_t examined() const { return examined_; }
 
@@ -75,6 +78,9 @@ class StrictSystem final : public host::System {
   std::size_t resident(Range range) override;
   std::optional<std::size_t> written(Range range, bool shared) override;
   std::optional<std::size_t> lazily_freed() override { return lazily_freed_; }
+  Duration populate(Range range) override;
+  void collapse(Range range) override;
+  bool has_idle_core() override { return true; }
 
  private:
   /// A page that can be read and written.
@@ -84,6 +90,7 @@ class StrictSystem final : public host::System {
     bool discarded = false;
     bool moved_away = false;
     bool wipe_on_fork = false;
+    bool huge = false;
   };
 
   bool allows(Call call, Range range);
@@ -105,6 +112,7 @@ class StrictSystem final : public host::System {
   std::uint64_t refused_close_ = 0;  // The count of calls just after the last one.
   std::size_t lazily_freed_ = 0;
   std::size_t examined_ = 0;
+  std::optional<std::pair<Duration, Duration>> fault_costs_;
   std::vector<Range> reservations_;
   std::map<Address, Page> pages_;
   std::uint64_t last_mapping_ = 0;
