@@ -49,7 +49,7 @@ def parse_arguments() -> argparse.Namespace:
         ("--workloads", workloads.NAMES),
         ("--allocators", allocators.NAMES),
     ):
-        parser.add_argument(flag, type=names_among(known), default=known, help=",".join(known))
+        parser.add_argument(flag, type=names_among(known), help=",".join(known))
     parser.add_argument("--rounds", type=positive, help="runs of each case")
     parser.add_argument(
         "--libraries", type=libraries, default={}, help="other builds of peers: NAME=FILE,..."
@@ -60,18 +60,28 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def main() -> None:
-    arguments = parse_arguments()
-    options = Options(
-        workloads=arguments.workloads,
-        allocators=[allocators.named(name, arguments.libraries) for name in arguments.allocators],
+def options_for(part: str, arguments: argparse.Namespace) -> Options:
+    """Unless they are named, only `workloads` takes every job and every setting."""
+    everything = part == "workloads"
+    usual = [
+        name for name in allocators.NAMES if everything or name not in allocators.FOR_JOBS_ONLY
+    ]
+    return Options(
+        workloads=arguments.workloads or (workloads.NAMES if everything else workloads.USUAL),
+        allocators=[
+            allocators.named(name, arguments.libraries) for name in arguments.allocators or usual
+        ],
         rounds=arguments.rounds,
         build=arguments.build,
     )
+
+
+def main() -> None:
+    arguments = parse_arguments()
     print(report.machine())
-    for name in arguments.only:
+    for name in arguments.only or PARTS:
         print(f"\n== {name} ==", flush=True)
-        importlib.import_module(f"{parts.__name__}.{name}").run(options)
+        importlib.import_module(f"{parts.__name__}.{name}").run(options_for(name, arguments))
 
 
 try:

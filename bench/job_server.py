@@ -48,6 +48,6 @@ class JobServer:
     def _require_in_use(self, identity: dict[str, str]) -> None:
         name = self.allocator.name
         require_malloc(self.allocator, identity["malloc"])
-        owner = {"stock": "glibc", "lowtide": "lowtide"}.get(name, "preloaded")
+        owner = {"stock": "glibc", "lowtide": "lowtide"}.get(self.allocator.family, "preloaded")
         if identity["tensors"] != owner:
             raise BenchError(f"{name} is not in use: tensors come from {identity['tensors']}")

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import random
 import re
 import statistics
 from collections.abc import Iterable, Sequence
@@ -21,6 +22,14 @@ def spread(values: Sequence[float], digits: int = 2) -> str:
     if len(values) == 1:
         return median
     return f"{median} ({min(values):.{digits}f}-{max(values):.{digits}f})"
+
+
+def interval(values: Sequence[float]) -> str:
+    """The median, then its 95% confidence interval from a seeded bootstrap over the rounds."""
+    chance = random.Random(0)
+    samples = [statistics.median(chance.choices(values, k=len(values))) for _ in range(2000)]
+    low, *_, high = statistics.quantiles(samples, n=40)
+    return f"{statistics.median(values):.3f} [{low:.2f}, {high:.2f}]"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

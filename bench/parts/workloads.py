@@ -1,18 +1,22 @@
 """Time and memory of whole PyTorch jobs on every allocator."""
 
 import math
+import random
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from statistics import geometric_mean, median
 
 from bench import report, workloads
 from bench.allocators import STOCK
-from bench.harness import BenchError, Options, Run, rotated
+from bench.harness import BenchError, Options, Run
 from bench.job_server import JobServer
-from bench.report import MIB, ratios, spread
+from bench.report import MIB, interval, ratios, spread
 
 ROUNDS = 10
+# A peer runs no more if it took this many times the fastest one's time in each of the first rounds.
+FIRST_ROUNDS = 2
+OUT_OF_REACH = 1.15
 
 # One workload's runs by allocator, in the order of the rounds.
 Runs = dict[str, list[Run]]
@@ -30,6 +34,18 @@ def download(names: Sequence[str]) -> None:
             server.wait_until_ready()
 
 
+def is_peer(name: str) -> bool:
+    return not name.startswith("lowtide")
+
+
+def is_out_of_reach(name: str, runs: Runs) -> bool:
+    if not is_peer(name) or name == STOCK.name:
+        return False
+    first = {peer: column(runs[peer][:FIRST_ROUNDS], "whole") for peer in filter(is_peer, runs)}
+    fastest = map(min, zip(*first.values(), strict=True))
+    return min(ratios(first[name], fastest)) > OUT_OF_REACH
+
+
 def measure(options: Options) -> dict[str, Runs]:
     download(options.workloads)
     results: dict[str, Runs] = {
@@ -43,10 +59,15 @@ def measure(options: Options) -> dict[str, Runs]:
         ]
         for server in servers:
             server.wait_until_ready()
+        # What a fresh page costs depends on the job before, so the order must not repeat.
+        order = random.Random(0)
         for round_ in range(options.rounds or ROUNDS):
-            for turn, workload in enumerate(options.workloads, start=round_):
-                for server in rotated(servers, turn):
-                    name, job = server.allocator.name, server.run(workload)
+            for workload in options.workloads:
+                for server in order.sample(servers, len(servers)):
+                    name = server.allocator.name
+                    if round_ >= FIRST_ROUNDS and is_out_of_reach(name, results[workload]):
+                        continue
+                    job = server.run(workload)
                     job["steady"] = steady_time(job["step_ends"])
                     results[workload][name].append(job)
                     options.save("workloads", results)
@@ -60,11 +81,15 @@ def column(runs: list[Run], figure: str, unit: int = 1) -> list[float]:
 
 
 def paired(runs: Runs, figure: str, top: str, bottom: str) -> list[float]:
-    return ratios(column(runs[top], figure), column(runs[bottom], figure))
+    rounds = min(len(runs[top]), len(runs[bottom]))
+    return ratios(column(runs[top][:rounds], figure), column(runs[bottom][:rounds], figure))
 
 
 def best_peer(runs: Runs, figure: str) -> str:
-    return min(runs.keys() - {"lowtide"}, key=lambda name: median(column(runs[name], figure)))
+    """The one that lowtide does worst against."""
+    return max(
+        filter(is_peer, runs), key=lambda name: median(paired(runs, figure, "lowtide", name))
+    )
 
 
 def print_identities(runs: Runs) -> None:
@@ -103,14 +128,30 @@ def require_identical_outputs(workload: str, runs: Runs) -> None:
 
 
 def judge_against_peers(runs: Runs) -> None:
-    for figure, what in (("whole", "time"), ("steady", "steady time"), ("rss", "peak RSS growth")):
-        peer = best_peer(runs, figure)
-        behind = paired(runs, figure, "lowtide", peer)
-        report.target(
-            f"no peer more than 3% ahead in {what}",
-            f"{spread(behind, 3)} times {peer}'s",
-            met=median(behind) <= 1.03,
-        )
+    for figure, what, most in (
+        ("whole", "time", 1.02),
+        ("steady", "steady time", 1.02),
+        ("p99", "99th percentile of latency", 1.03),
+        ("rss", "peak RSS growth", 1.01),
+    ):
+        if figure in runs["lowtide"][0]:
+            peer = best_peer(runs, figure)
+            behind = paired(runs, figure, "lowtide", peer)
+            report.target(
+                f"{what} at most {most} times the best peer's",
+                f"{interval(behind)} times {peer}'s",
+                met=median(behind) <= most,
+            )
+
+
+def judge_settings(runs: Runs) -> None:
+    for name in sorted(runs.keys() & {"lowtide-always", "lowtide-never"}):
+        behind = paired(runs, "whole", "lowtide", name)
+        goal = f"time at most 1.03 times that of {name}"
+        report.target(goal, interval(behind), met=median(behind) <= 1.03)
+    if "lowtide-control" in runs:
+        control = paired(runs, "whole", "lowtide", "lowtide-control")
+        print(f"        against itself: {interval(control)}")
 
 
 def judge_reserve(jobs: list[Run]) -> None:
@@ -125,28 +166,45 @@ def judge_reserve(jobs: list[Run]) -> None:
     )
 
 
-def judge_speedup(results: dict[str, Runs]) -> None:
-    results = {name: runs for name, runs in results.items() if name in workloads.CORE} or results
-    by_workload = (paired(runs, "whole", "stock", "lowtide") for runs in results.values())
-    by_round = [geometric_mean(speedups) for speedups in zip(*by_workload, strict=True)]
+def mean_by_round(results: dict[str, Runs], other: Callable[[Runs], str]) -> list[float]:
+    """The geometric mean of lowtide's whole times over another allocator's."""
+    by_workload = (paired(runs, "whole", "lowtide", other(runs)) for runs in results.values())
+    return [geometric_mean(times) for times in zip(*by_workload, strict=False)]
+
+
+def judge_means(results: dict[str, Runs], names: set[str]) -> None:
     print()
-    report.target(
-        "whole jobs at least 1.3 times as fast as stock",
-        f"{spread(by_round)}, the geometric mean of {', '.join(results)}",
-        met=median(by_round) >= 1.3,
-    )
+    behind = mean_by_round(results, lambda runs: best_peer(runs, "whole"))
+    goal = "in geometric mean, time at most that of each workload's fastest peer"
+    report.target(goal, interval(behind), met=median(behind) <= 1)
+    for name in sorted(names - {"lowtide"}):
+        times = mean_by_round(results, lambda _, name=name: name)
+        print(f"        against {name}: {interval(times)}, in {len(times)} rounds")
+    core = {name: runs for name, runs in results.items() if name in workloads.CORE}
+    if core and "stock" in names:
+        speedups = [1 / time for time in mean_by_round(core, lambda _: "stock")]
+        report.target(
+            f"{', '.join(core)} at least 1.3 times as fast as stock",
+            interval(speedups),
+            met=median(speedups) >= 1.3,
+        )
 
 
-def run(options: Options) -> None:
-    results = measure(options)
-    names = {allocator.name for allocator in options.allocators}
-    print_identities(results[options.workloads[0]])
+def judge(results: dict[str, Runs]) -> None:
+    first = next(iter(results.values()))
+    compared = "lowtide" in first and any(map(is_peer, first))
+    print_identities(first)
     for workload, runs in results.items():
         print_figures(workload, runs)
         require_identical_outputs(workload, runs)
-        if names > {"lowtide"}:
+        if compared:
             judge_against_peers(runs)
-        if "lowtide" in names:
+        if "lowtide" in runs:
+            judge_settings(runs)
             judge_reserve(runs["lowtide"])
-    if names >= {"stock", "lowtide"}:
-        judge_speedup(results)
+    if compared:
+        judge_means(results, set(first))
+
+
+def run(options: Options) -> None:
+    judge(measure(options))

@@ -11,6 +11,7 @@ import json
 import multiprocessing
 import re
 import resource
+import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -44,6 +45,8 @@ def measure(steps: Callable[[], Iterator[torch.Tensor]]) -> dict[str, Any]:
         "faults": resource.getrusage(resource.RUSAGE_SELF).ru_minflt,
         "digest": digest.hexdigest(),
     }
+    if workloads.latencies:
+        run["p99"] = statistics.quantiles(workloads.latencies, n=100)[-1]
     if lowtide := sys.modules.get("lowtide"):
         run["pool"] = lowtide.memory_stats("cpu")
     # Last, because it allocates.

@@ -15,7 +15,11 @@ if TYPE_CHECKING:
 CORE = ("gpt2", "mobilenet", "resnet", "images")
 # These download published weights.
 PUBLISHED = ("distilgpt2", "minilm")
-NAMES = CORE + PUBLISHED
+USUAL = CORE + PUBLISHED
+NAMES = (*USUAL, "short", "embedding", "loader", "serving")
+
+# The seconds that each request took, for a workload that serves them.
+latencies: list[float] = []
 
 
 def load(name: str) -> Callable[[], Iterator[torch.Tensor]]:
