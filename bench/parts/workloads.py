@@ -14,9 +14,10 @@ from bench.job_server import JobServer
 from bench.report import MIB, interval, ratios, spread
 
 ROUNDS = 10
-# A peer runs no more if it took this many times the fastest one's time in each of the first rounds.
-FIRST_ROUNDS = 2
+# A peer runs no more if its first run was behind the fastest peer's by this factor, and by more
+# than the price of fresh pages can swing.
 OUT_OF_REACH = 1.15
+SWING_SECONDS = 0.8
 
 # One workload's runs by allocator, in the order of the rounds.
 Runs = dict[str, list[Run]]
@@ -39,11 +40,10 @@ def is_peer(name: str) -> bool:
 
 
 def is_out_of_reach(name: str, runs: Runs) -> bool:
-    if not is_peer(name) or name == STOCK.name:
+    if not is_peer(name):
         return False
-    first = {peer: column(runs[peer][:FIRST_ROUNDS], "whole") for peer in filter(is_peer, runs)}
-    fastest = map(min, zip(*first.values(), strict=True))
-    return min(ratios(first[name], fastest)) > OUT_OF_REACH
+    fastest = min(runs[peer][0]["whole"] for peer in filter(is_peer, runs))
+    return bool(runs[name][0]["whole"] > max(OUT_OF_REACH * fastest, fastest + SWING_SECONDS))
 
 
 def measure(options: Options) -> dict[str, Runs]:
@@ -65,7 +65,7 @@ def measure(options: Options) -> dict[str, Runs]:
             for workload in options.workloads:
                 for server in order.sample(servers, len(servers)):
                     name = server.allocator.name
-                    if round_ >= FIRST_ROUNDS and is_out_of_reach(name, results[workload]):
+                    if round_ > 0 and is_out_of_reach(name, results[workload]):
                         continue
                     job = server.run(workload)
                     job["steady"] = steady_time(job["step_ends"])

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch._dynamo  # The first optimizer would import it, which takes as long as a short job.
 
 from bench import workloads
 from bench.probes.identity import identify
