@@ -1,6 +1,6 @@
 # Every command sets up what it needs: system packages (tools/system-packages.txt), then .venv.
 #
-#   make demo        train a small model with and without lowtide
+#   make demo        train a small model with and without lowtide, then in too little memory
 #   make test        the C++ and Python tests (or test-cpp, test-python, test-cuda)
 #   make test-kernel containers on a real kernel, in a guest (test-kernel-long: all of it)
 #   make sanitize    the C++ tests under ASan with UBSan, and under TSan (or test-asan, test-tsan)

@@ -1,56 +1,82 @@
-"""Runs train.py with and without lowtide, and prints time and memory side by side."""
+"""Runs vision.py with and without lowtide, and then in less memory than it needs."""
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-TRAIN = str(Path(__file__).with_name("train.py"))
-LOWTIDE = [sys.executable, "-m", "lowtide"]
+PROGRAMS = {"python": [sys.executable], "lowtide": [sys.executable, "-m", "lowtide"]}
+LIMIT = "320MiB"
 
 
 @dataclass
 class Job:
-    seconds: float
+    output: str
     peak_mib: float
-    faults: int
-    losses: list[str]
+
+    @property
+    def seconds(self) -> float:
+        return float(re.findall(r"trained in (\S+) s", self.output)[0])
+
+    @property
+    def losses(self) -> list[str]:
+        return re.findall(r"loss (\S+)", self.output)
 
 
-def run(title: str, command: list[str]) -> Job:
-    print(f"\n$ {title}", flush=True)
+def run(command: str, *, fails: bool = False, **variables: str) -> Job:
+    """Shows the command and what it prints. Of one that fails, it shows only the error."""
+    print("\n$", *(f"{name}={value}" for name, value in variables.items()), command, flush=True)
+    program, *arguments = shlex.split(command)
     output = ""
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        [*PROGRAMS[program], *arguments],
+        cwd=Path(__file__).parent,
+        env=os.environ | variables,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    ) as process:
         for line in process.stdout or ():
-            print(line, end="", flush=True)
             output += line
+            if not fails or "OutOfMemoryError" in line:
+                print(line, end="", flush=True)
         _, status, usage = os.wait4(process.pid, 0)
-    if status != 0:
-        sys.exit(f"{title} failed")
-    return Job(
-        seconds=float(re.findall(r"trained in (\S+) s", output)[0]),
-        peak_mib=usage.ru_maxrss / 1024,
-        faults=usage.ru_minflt,
-        losses=re.findall(r"loss (\S+)", output),
-    )
+    if (status != 0) != fails:
+        sys.exit(f"That should have {'failed' if fails else 'succeeded'}.")
+    return Job(output, usage.ru_maxrss / 1024)
 
 
 def main() -> None:
-    subprocess.run([*LOWTIDE, "prepare"], check=True)
-    stock = run("python train.py", [sys.executable, TRAIN])
-    ours = run("lowtide run train.py", [*LOWTIDE, "run", TRAIN])
+    print("Compiling lowtide's adapters for this PyTorch, unless that has been done.", flush=True)
+    subprocess.run([*PROGRAMS["lowtide"], "prepare", "--spill"], check=True, stdout=subprocess.PIPE)
 
-    print(f"\n{'':24}{'stock':>12}{'lowtide':>12}")
-    print(f"{'training time, s':24}{stock.seconds:12.2f}{ours.seconds:12.2f}")
-    print(f"{'peak memory (RSS), MiB':24}{stock.peak_mib:12,.0f}{ours.peak_mib:12,.0f}")
-    print(f"{'page faults':24}{stock.faults:12,}{ours.faults:12,}")
-    if stock.losses != ours.losses:
+    print("\n1. A training job on images of varying size")
+    stock = run("python vision.py")
+    huge = run("python vision.py", THP_MEM_ALLOC_ENABLE="1")
+    ours = run("lowtide run vision.py")
+
+    print(f"\n2. The same job, with only {LIMIT} for its tensors")
+    run(f"lowtide run --quiet --limit {LIMIT} vision.py", fails=True)
+    spilled = run(f"lowtide run --limit {LIMIT} --spill vision.py")
+
+    jobs = {
+        "PyTorch": stock,
+        "PyTorch with huge pages": huge,
+        "lowtide": ours,
+        "lowtide, spilling": spilled,
+    }
+    print(f"\n{'':24}{'seconds':>10}{'peak RSS, MiB':>16}")
+    for name, job in jobs.items():
+        print(f"{name:24}{job.seconds:10.1f}{job.peak_mib:16,.0f}")
+    if any(job.losses != stock.losses for job in jobs.values()):
         sys.exit("The losses differ.")
     print(
-        f"\nlowtide ran at {stock.seconds / ours.seconds:.2f} times the speed, "
-        f"in {ours.peak_mib / stock.peak_mib:.0%} of the memory, with identical losses."
+        f"\nlowtide ran at {stock.seconds / ours.seconds:.2f} times PyTorch's speed, in "
+        f"{ours.peak_mib / stock.peak_mib:.0%} of its memory, and in "
+        f"{spilled.peak_mib / stock.peak_mib:.0%} when spilling. The losses are identical."
     )
 
 
