@@ -99,13 +99,16 @@ class Promotion {
   /// Runs its argument, which must not throw, without the pool's lock.
   using Unlocked = std::function<void(const std::function<void()>&)>;
 
+  /// How much it may do. Copying a page takes memory, and an unbounded time.
+  enum class Scope : std::uint8_t { kNothing, kAdvice, kCopies };
+
   virtual ~Promotion() = default;
 
   /// Whether a block has been backed that should be looked at while it is first written.
   [[nodiscard]] virtual bool promotion_is_urgent() const = 0;
-  /// Works for a few milliseconds at most, and returns how soon more is due. It changes what no
-  /// memory holds. Only one thread may call it.
-  virtual Duration promote(Time now, const Unlocked& unlocked) = 0;
+  /// Works for a few milliseconds at most, and returns how soon more is due. It changes no
+  /// contents. Only one thread may call it.
+  virtual Duration promote(Scope scope, Time now, const Unlocked& unlocked) = 0;
 };
 
 /// Memory as addresses that are reserved first and backed page by page.

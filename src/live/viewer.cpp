@@ -138,6 +138,7 @@ class Viewer::State {
  private:
   std::vector<Family> find_families(const live::Roster& roster) {
     std::vector<ProcessId> roots;
+    roots.reserve(roster.processes.size() + roster.boards.size());
     for (const auto& [id, listed] : roster.processes) roots.push_back(id);
     for (const live::Roster::Board& board : roster.boards) {
       if (board.root) roots.push_back(board.root->id);

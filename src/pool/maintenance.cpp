@@ -10,6 +10,8 @@ namespace {
 
 /// A pool with no cache that nobody has used for this long is not worth frequent looks.
 constexpr Duration kQuietTime = std::chrono::seconds(2);
+/// What copying a page may take if the kernel must compact memory first.
+constexpr Duration kSlowCopy = std::chrono::milliseconds(50);
 
 void look_at_headroom(PoolCore& pool, Time now) {
   const PoolGuard guard(pool);
@@ -25,6 +27,15 @@ void look_at_headroom(PoolCore& pool, Time now) {
   if (std::exchange(schedule.operations_seen, operations) != operations) schedule.quiet_since = now;
   const bool quiet = stats.cached.current == 0 && now - schedule.quiet_since > kQuietTime;
   if (quiet && pool.headroom.next_look() < kCollectInterval) pool.headroom.suspend_looks();
+}
+
+Promotion::Scope scope_of_promotion(PoolCore& pool, Time now) REQUIRES(pool.lock) {
+  if (pool.headroom.checking()) return Promotion::Scope::kNothing;
+  // The cache of a pool that is not in use is about to go, and is not worth copying.
+  const bool unused = now - pool.schedule.quiet_since > kQuietTime / 2;
+  const bool worthless = unused && pool.ledger.stats().cached.current > 0;
+  const bool delays_look = pool.headroom.next_look() < kSlowCopy;
+  return worthless || delays_look ? Promotion::Scope::kAdvice : Promotion::Scope::kCopies;
 }
 
 }  // namespace
@@ -75,18 +86,14 @@ Duration promote(PoolCore& pool) {
   Promotion* const promotion = pool.promotion();
   if (promotion == nullptr) return Duration::max();
   const LockGuard guard(pool.lock);
-  // A copy takes memory and time, and near a limit a late look could get the job killed.
-  if (pool.headroom.checking()) return Duration::max();
-  // The cache of a pool that is not in use is about to go, and is not worth copying.
   const Time now = pool.now();
-  const bool unused = now - pool.schedule.quiet_since > kQuietTime / 2;
-  if (unused && pool.ledger.stats().cached.current > 0) return Duration::max();
   // A PoolGuard could run a callback here, which might wait for this very work.
-  return promotion->promote(now, [&](const std::function<void()>& work) NO_LOCK_ANALYSIS {
-    pool.lock.unlock();
-    work();
-    pool.lock.lock();
-  });
+  return promotion->promote(scope_of_promotion(pool, now), now,
+                            [&](const std::function<void()>& work) NO_LOCK_ANALYSIS {
+                              pool.lock.unlock();
+                              work();
+                              pool.lock.lock();
+                            });
 }
 
 Duration maintain(PoolCore& pool) {
@@ -100,7 +107,7 @@ Duration maintain(PoolCore& pool) {
     const LockGuard guard(pool.lock);
     Schedule& schedule = pool.schedule;
     schedule.look_interval = pool.headroom.next_look();
-    interval = std::min(interval, schedule.look_interval);
+    interval = std::min(interval, schedule.look_interval - (pool.now() - now));
     const Stats& stats = pool.ledger.stats();
     if (stats.cached.current + stats.pending.current == 0) return interval;
     if (now < schedule.next_collection) return std::min(interval, schedule.next_collection - now);

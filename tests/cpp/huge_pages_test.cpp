@@ -125,6 +125,31 @@ TEST_F(HugePages, ADenseStartWastesOneRunOfASparseTable) {
   EXPECT_LE(memory_.bytes(), 64 * kMiB + kNoise);
 }
 
+TEST_F(HugePages, ADenseStartEarnsThemForNoOtherBigBlock) {
+  std::vector<Buffer> blocks;
+  for (int i = 0; i < 4; ++i) {
+    const Range block = range_of(blocks.emplace_back(pool_, 128 * kMiB));
+    stamp(block.first(kPageSize), 1);
+    stamp(block, 1, kPageSize);
+  }
+  EXPECT_LE(memory_.bytes(), 4 * kPageSize + kNoise);
+}
+
+TEST_F(HugePages, NothingIsCollapsedOnAGuess) {
+  const Buffer weights = touched(pool_, 32 * kMiB);
+  pool_.system().hide_owners();
+  pass(100s);
+  EXPECT_EQ(collapses(), 0U);
+}
+
+TEST_F(HugePages, NothingIsDoneOrAskedForNearALimit) {
+  TestPool tight(
+      native_facts(), {}, [] { return Budget{.capacity = 256 * kMiB}; }, [this] { return now_; });
+  const Buffer table = touched(tight, 80 * kMiB);
+  EXPECT_EQ(promote(PoolCore::of(tight)), Duration::max());
+  EXPECT_FALSE(PoolCore::of(tight).promotion()->promotion_is_urgent());
+}
+
 TEST_F(HugePages, ALongLivedBlockIsCollapsedWithItsContents) {
   const Buffer weights = touched(pool_, 32 * kMiB, 7);
   pass(1s);

@@ -32,7 +32,8 @@ class Program {
     pool_.system().refuse(
         [&, dice = std::mt19937(seed), undoing = false](Call call, Range) mutable {
           // With both ways to undo the wiping refused, the pool can only end the process.
-          const bool last_chance = std::exchange(undoing, call == Call::kKeepOnFork);
+          const bool last_chance = undoing;
+          if (call != Call::kResident) undoing = call == Call::kKeepOnFork;
           if (call == Call::kReplace && last_chance) return false;
           // Pages that an undone move cannot release are lost to the pool's count.
           if (call == Call::kDiscard && resizing_ && commit_refused_) return false;

@@ -49,7 +49,8 @@ def test_each_kind_of_memory_is_in_its_part_and_they_add_up():
         assert [process.pid for process in found.processes] == [os.getpid(), child]
         assert found.job.total == pytest.approx(kernel_total([os.getpid(), child]), rel=0.02)
         assert found.process.total == pytest.approx(kernel_total([os.getpid()]), rel=0.02)
-        assert 63 * MiB <= found.job.tensors <= lowtide.memory_reserved()
+        # The kernel may merge a thread's stack into the pool's first mapping.
+        assert 63 * MiB <= found.job.tensors <= lowtide.memory_reserved() + MiB // 4
         job = found.job
         assert job.tensors + job.shared + job.mapped + job.other + job.code == job.total
     finally:

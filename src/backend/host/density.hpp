@@ -60,7 +60,8 @@ class Density {
     const bool trusted = alike && (big_was_dense_ || (big_probe_ != 0 && is_dense(big_probe_)));
     big_size_ = pages.size;
     big_was_dense_ = false;
-    big_probe_ = pages.begin;
+    // Promoter leaves the first page of each run on base pages.
+    big_probe_ = pages.begin + (trusted ? 0 : std::max(kRun, round_down(pages.size / 2, kRun)));
     return trusted ? pages.after(kPageSize) : pages.last(0);
   }
 

@@ -106,10 +106,14 @@ void HostPages::forget(Range pages) noexcept {
   promoter_.forget(pages);
 }
 
-Duration HostPages::promote(Time now, const Unlocked& unlocked) {
-  if (huge_pages() != HugePages::kNever && !crowded()) return promoter_.work(now, unlocked);
-  promoter_.forget(Range::between(0, SIZE_MAX));
-  return Duration::max();
+Duration HostPages::promote(Scope scope, Time now, const Unlocked& unlocked) {
+  if (scope == Scope::kNothing || huge_pages() == HugePages::kNever || crowded()) {
+    promoter_.forget(Range::between(0, SIZE_MAX));
+    promoter_.expect_work();
+    return Duration::max();
+  }
+  const Duration next_look = promoter_.look_at_probes(now);
+  return scope == Scope::kCopies ? std::min(next_look, promoter_.sweep(now, unlocked)) : next_look;
 }
 
 void HostPages::prepare(PageMap& map, Range pages, Range huge) {
@@ -157,6 +161,7 @@ std::size_t HostPages::move(Range pages, Address to) {
 std::size_t HostPages::move_mappings(Range pages, Address to) {
   if (!facts().can_move) return 0;
   forget(pages);
+  promoter_.expect_work();
   PageMap& source = maps_.of(pages.begin);
   PageMap& target = maps_.of(to);
   std::size_t moved = 0;

@@ -42,7 +42,7 @@ class HostPages final : public PageDriver, private Promotion {
 
  private:
   [[nodiscard]] bool promotion_is_urgent() const override { return promoter_.has_new_block(); }
-  Duration promote(Time now, const Unlocked& unlocked) override;
+  Duration promote(Scope scope, Time now, const Unlocked& unlocked) override;
 
   [[nodiscard]] const SystemFacts& facts() const { return residency_.facts(); }
   /// The setting, as far as the system allows.

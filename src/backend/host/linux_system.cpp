@@ -32,14 +32,14 @@ std::optional<std::size_t> resident_pages(Range range, std::size_t page) {
   return pages;
 }
 
-/// A page that was only read maps the kernel's one page of zeros. mincore takes that for memory,
-/// while the page map shows that it is not the process's alone.
-std::optional<std::size_t> written_pages(Range range, std::size_t page, bool shared) {
-  constexpr std::uint64_t kPresent = std::uint64_t{1} << 63;
-  constexpr std::uint64_t kSwapped = std::uint64_t{1} << 62;
-  constexpr std::uint64_t kExclusive = std::uint64_t{1} << 56;
-  const std::uint64_t wanted = kSwapped | (shared ? kPresent : kExclusive);
+// Bits of an entry in the page map. A page that was only read maps the kernel's one page of zeros.
+// mincore takes that for memory, while the page map shows that it is not the process's alone.
+constexpr std::uint64_t kPresent = std::uint64_t{1} << 63;
+constexpr std::uint64_t kSwapped = std::uint64_t{1} << 62;
+constexpr std::uint64_t kExclusive = std::uint64_t{1} << 56;
 
+/// Counts the pages that have any of the `wanted` bits.
+std::optional<std::size_t> pages_with(std::uint64_t wanted, Range range, std::size_t page) {
   const int file = ::open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
   if (file < 0) return {};
   std::size_t pages = 0;
@@ -159,9 +159,14 @@ class LinuxSystem final : public System {
 
   // A process that has changed its user may not open its own page map.
   std::optional<std::size_t> written(Range range, bool shared) override {
-    std::optional<std::size_t> pages = written_pages(range, base_page_, shared);
+    std::optional<std::size_t> pages =
+        pages_with(kSwapped | (shared ? kPresent : kExclusive), range, base_page_);
     if (!pages) pages = resident_pages(range, base_page_);
     return pages ? std::optional(*pages * base_page_) : std::nullopt;
+  }
+
+  std::size_t owned(Range range) override {
+    return pages_with(kExclusive, range, base_page_).value_or(0) * base_page_;
   }
 
   std::optional<std::size_t> lazily_freed() override {

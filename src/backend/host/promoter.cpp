@@ -17,7 +17,7 @@ constexpr Duration kLongestStall = 2s;
 /// Bounds the time under the lock. The rest of a block over 16 GiB waits its turn.
 constexpr std::size_t kMostProbesInLook = 256;
 
-/// Before a sweep. It doubles for as long as some pages stay sparse.
+/// Before a sweep. It doubles while some pages stay sparse, and is longer after a slow scan.
 constexpr Duration kShortestPause = 2s;
 constexpr Duration kLongestPause = 64s;
 constexpr Duration kSlice = 2ms;
@@ -25,6 +25,9 @@ constexpr Duration kSlice = 2ms;
 constexpr int kBusyRest = 99;
 /// A collapse fills in what is not written, so this bounds what it adds to the job's memory.
 constexpr std::size_t kFull = kPageSize - kPageSize / 32;
+
+/// What is swapped out or shared with a child does not count: a collapse would add a copy of it.
+bool is_full(System& system, Address page) { return system.owned({page, kPageSize}) >= kFull; }
 
 }  // namespace
 
@@ -62,11 +65,6 @@ void Promoter::after_fork(bool in_child) noexcept {
   next_step_ = Time::max();
 }
 
-Duration Promoter::work(Time now, const Promotion::Unlocked& unlocked) {
-  const Duration next_look = look_at_probes(now);
-  return std::min(next_look, sweep(now, unlocked));
-}
-
 Duration Promoter::look_at_probes(Time now) {
   if (std::exchange(has_new_block_, false)) last_progress_ = now;
   for (std::size_t i = 0; i < std::min(runs_.size(), kMostProbesInLook); ++i) {
@@ -89,21 +87,25 @@ Duration Promoter::look_at_probes(Time now) {
 void Promoter::make_huge(Range run) {
   const Range pages = run.after(kPageSize);
   PageMap& map = maps_.of(pages.begin);
-  if (map.state(pages.begin).huge || !system_.advise(pages, Advice::kHugePages)) return;
+  if (map.state(pages.begin).huge) return;
   map.cut(pages);
+  if (!system_.advise(pages, Advice::kHugePages)) return;
   map.update(pages, [](Address, PageState& state) { state.huge = true; });
   residency_.remove_base_pages(pages.size);
 }
 
 Duration Promoter::sweep(Time now, const Promotion::Unlocked& unlocked) {
   if (cursor_ == 0 && std::exchange(expects_work_, false)) {
-    pause_ = kShortestPause;
+    pause_ = std::max(kShortestPause, kBusyRest * scanning_);
     next_step_ = std::min(next_step_, now + pause_);
   }
   if (next_step_ == Time::max()) return Duration::max();
   if (now < next_step_) return next_step_ - now;
 
-  if (cursor_ == 0) passed_any_ = false;
+  if (cursor_ == 0) {
+    passed_any_ = false;
+    scanning_ = {};
+  }
   const Time start = std::chrono::steady_clock::now();
   Duration spent{};
   for (; spent < kSlice; spent = std::chrono::steady_clock::now() - start) {
@@ -111,9 +113,10 @@ Duration Promoter::sweep(Time now, const Promotion::Unlocked& unlocked) {
       collapse(std::exchange(full_, full_.after(kPageSize)).begin, unlocked);
     } else if (const Range pages = next_candidates(); !pages.empty()) {
       find_full(pages, unlocked);
+      scanning_ += std::chrono::steady_clock::now() - start - spent;
     } else {
       cursor_ = 0;
-      pause_ = std::min(2 * pause_, kLongestPause);
+      pause_ = std::max(std::min(2 * pause_, kLongestPause), kBusyRest * scanning_);
       next_step_ = passed_any_ ? now + pause_ : Time::max();
       return passed_any_ || expects_work_ ? kShortestPause : Duration::max();
     }
@@ -144,8 +147,9 @@ Range Promoter::next_candidates() {
 void Promoter::find_full(Range pages, const Promotion::Unlocked& unlocked) {
   Range full = pages.first(0);
   const bool kept = with_pages(pages, unlocked, [&] {
-    while (full.begin < pages.end() && !is_full(full.begin)) full.begin += kPageSize;
-    while (full.end() < pages.end() && is_full(full.end())) full.size += kPageSize;
+    if (system_.owned(pages) < kFull) full = pages.last(0);
+    while (full.begin < pages.end() && !is_full(system_, full.begin)) full.begin += kPageSize;
+    while (full.end() < pages.end() && is_full(system_, full.end())) full.size += kPageSize;
   });
   cursor_ = full.end();
   passed_any_ = passed_any_ || !kept || full.begin != pages.begin;
@@ -166,17 +170,13 @@ void Promoter::collapse(Address page, const Promotion::Unlocked& unlocked) {
   const Range range{page, kPageSize};
   bool full = false;
   const bool kept = with_pages(range, unlocked, [&] {
-    full = is_full(page);
+    full = is_full(system_, page);
     if (full) system_.collapse(range);
   });
   passed_any_ = passed_any_ || !kept || !full;
   if (kept)
-    maps_.of(page).update(range, [&](Address, PageState& state) { state.collapsed = full; });
-}
-
-// What a child shares does not count, since a collapse would give this process a copy of it.
-bool Promoter::is_full(Address page) const {
-  return system_.written({page, kPageSize}, /*shared=*/false).value_or(0) >= kFull;
+    maps_.of(page).update(range,
+                          [&](Address, PageState& state) { state.collapsed = full && state.huge; });
 }
 
 template <typename Work>

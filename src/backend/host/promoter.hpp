@@ -36,8 +36,11 @@ class Promoter {
   void forget(Range pages) noexcept;
   void after_fork(bool in_child) noexcept;
 
-  /// Does a few milliseconds of work at most, and returns how soon more is due.
-  Duration work(Time now, const Promotion::Unlocked& unlocked);
+  // These return how soon they are due again.
+
+  Duration look_at_probes(Time now);
+  /// Goes on for a few milliseconds at most.
+  Duration sweep(Time now, const Promotion::Unlocked& unlocked);
 
  private:
   /// A part of a followed block, of which the first page is the probe.
@@ -46,18 +49,15 @@ class Promoter {
     bool after_dense = false;  ///< The probe before its own was dense.
   };
 
-  Duration look_at_probes(Time now);
   /// For a run's pages after its probe.
   void make_huge(Range run);
 
-  Duration sweep(Time now, const Promotion::Unlocked& unlocked);
   /// The next pages from the cursor that are in one mapping and not collapsed yet. Empty at the
   /// end.
   Range next_candidates();
   /// Moves the cursor past the first of `pages`, and leaves those that are full in `full_`.
   void find_full(Range pages, const Promotion::Unlocked& unlocked);
   void collapse(Address page, const Promotion::Unlocked& unlocked);
-  [[nodiscard]] bool is_full(Address page) const;
   /// Runs `work` on the pages without the lock. Returns false if they were forgotten meanwhile.
   template <typename Work>
   bool with_pages(Range pages, const Promotion::Unlocked& unlocked, const Work& work);
@@ -73,11 +73,12 @@ class Promoter {
 
   bool expects_work_ = false;
   Time next_step_ = Time::max();
-  Duration pause_{};                     // Before the sweep that is due or under way.
-  Address cursor_ = 0;                   // 0 between sweeps.
-  bool passed_any_ = false;              // Whether this sweep has passed a page that may yet fill.
-  Range full_;                           // Advised, and still to be collapsed.
-  Range in_use_;                         // By `with_pages`.
+  Duration pause_{};         // Before the sweep that is due or under way.
+  Duration scanning_{};      // What the last sweep, or this one, has spent on finding pages.
+  Address cursor_ = 0;       // 0 between sweeps.
+  bool passed_any_ = false;  // Whether this sweep has passed a page that may yet fill.
+  Range full_;               // Advised, and still to be collapsed.
+  Range in_use_;             // By `with_pages`.
   std::atomic<bool> in_kernel_ = false;  // The only field that is written without the lock.
 };
 

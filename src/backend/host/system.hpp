@@ -78,6 +78,8 @@ class System {
   /// How many bytes have memory or swap of their own, which a page that was only read has not. In
   /// a range that is `shared` with another process, that process's memory counts too.
   virtual std::optional<std::size_t> written(Range /*range*/, bool /*shared*/) { return {}; }
+  /// How many bytes are in memory that no other process shares, or 0 if it cannot tell.
+  virtual std::size_t owned(Range /*range*/) { return 0; }
   /// All the bytes that the system has dropped after kFreeLazily, in any process.
   virtual std::optional<std::size_t> lazily_freed() { return {}; }
 };

@@ -60,6 +60,8 @@ class StrictSystem final : public host::System {
   void reclaim_at_once() { reclaims_at_once_ = true; }
   /// What it takes to fault in a page of each size. Until this is set, it cannot be timed.
   void set_fault_costs(Duration huge, Duration base) { fault_costs_ = {huge, base}; }
+  /// As when the page map cannot be opened.
+  void hide_owners() { hides_owners_ = true; }
   /// The bytes that `written` has been asked about.
   [[nodiscard]] std::size_t examined() const { return examined_; }
 
@@ -78,6 +80,7 @@ class StrictSystem final : public host::System {
   std::size_t resident(Range range) override;
   std::optional<std::size_t> written(Range range, bool shared) override;
   std::optional<std::size_t> lazily_freed() override { return lazily_freed_; }
+  std::size_t owned(Range range) override { return hides_owners_ ? 0 : native_->owned(range); }
   Duration populate(Range range) override;
   void collapse(Range range) override;
   bool has_idle_core() override { return true; }
@@ -109,6 +112,7 @@ class StrictSystem final : public host::System {
   std::size_t refusals_ = 0;
   bool refused_unreserve_ = false;
   bool reclaims_at_once_ = false;
+  bool hides_owners_ = false;
   std::uint64_t refused_close_ = 0;  // The count of calls just after the last one.
   std::size_t lazily_freed_ = 0;
   std::size_t examined_ = 0;
