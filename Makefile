@@ -81,8 +81,9 @@ OPERATIONS ?= 100000000
 DISTURBANCES ?= 10000
 MINUTES ?= 20
 
+# It also shows that each source compiles by itself.
 soak: system-build system-test
-	$(configure) -DCMAKE_BUILD_TYPE=Release -DLOWTIDE_BUILD_STRESS=ON
+	$(configure) -DLOWTIDE_UNITY=OFF -DCMAKE_BUILD_TYPE=Release -DLOWTIDE_BUILD_STRESS=ON
 	cmake --build build/$@
 	build/$@/tests/stress/lowtide_soak $(OPERATIONS)
 	build/$@/tests/stress/lowtide_job_soak $(DISTURBANCES)
@@ -171,7 +172,7 @@ lint: system-build system-test system-bench install $(addprefix $(STAMPS)/requir
 	@$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
 	$(BIN)/mypy --strict python/lowtide tools
 	$(configure) -DCMAKE_BUILD_TYPE=Debug -DLOWTIDE_BUILD_TESTS=ON \
-	    -DLOWTIDE_BUILD_EXAMPLES=ON -DLOWTIDE_BUILD_BENCH=ON -DLOWTIDE_UNITY=OFF
+	    -DLOWTIDE_BUILD_EXAMPLES=ON -DLOWTIDE_BUILD_BENCH=ON -DLOWTIDE_UNITY=ON
 	@$(BIN)/python tools/tidy.py --build build/$@ --jobs $(JOBS) $(TIDY_FILES)
 
 format: $(STAMPS)/requirements-lint

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.util
+import json
 import re
 import subprocess
 import sys
@@ -10,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 CLANG_TIDY = Path(sys.executable).with_name("clang-tidy")
-BY_FOLDER = ("tests/cpp", "python/bindings")
 
 
 def headers_of(package: str) -> Path:
@@ -43,23 +43,20 @@ def compile_options(source: Path, build: Path) -> list[str]:
     return ["--", standard, "-Iinclude", *(f"-isystem{folder}" for folder in headers)]
 
 
-def grouped(sources: list[Path]) -> list[list[Path]]:
-    """Tests and bindings take longer over their libraries' headers than over their own lines.
-    So they are checked a folder at a time, as CMake compiles them. The longest go first."""
-    groups: dict[Path, list[Path]] = {}
-    for source in sorted(sources):
-        shares = source.suffix == ".cpp" and any(map(source.is_relative_to, BY_FOLDER))
-        groups.setdefault(source.parent if shares else source, []).append(source)
-    return sorted(groups.values(), key=lambda group: (group[0].parts[0] == "src", -len(group)))
+def by_folder(sources: list[Path], build: Path) -> list[Path]:
+    """Most of the time goes to headers, so sources that CMake compiles as one are checked so."""
+    units = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        if "UnifiedSource" in entry["file"]:
+            unit = Path(entry["file"])
+            units |= dict.fromkeys(re.findall(r'#include "(.*)"', unit.read_text()), unit)
+    return list(dict.fromkeys(units.get(str(source.resolve()), source) for source in sources))
 
 
-def passes(group: list[Path], build: Path) -> bool:
-    *others, source = group
+def passes(source: Path, build: Path) -> bool:
     # The static analyzer takes minutes on the branches in GoogleTest's macros.
-    options = [] if source.parts[0] == "src" else ["--checks=-clang-analyzer-*"]
-    if others:
-        options = ["--checks=-clang-analyzer-*,-bugprone-suspicious-include"]
-        options += [f"--extra-arg=-include{other.resolve()}" for other in others]
+    analyzed = source.parts[0] == "src" or source.is_relative_to(build.resolve() / "src")
+    options = ["--config-file=.clang-tidy", *([] if analyzed else ["--checks=-clang-analyzer-*"])]
     command = [str(CLANG_TIDY), "--quiet", *options, str(source), *compile_options(source, build)]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
@@ -74,8 +71,8 @@ def main() -> None:
     parser.add_argument("sources", type=Path, nargs="+")
     arguments = parser.parse_args()
     with ThreadPoolExecutor(arguments.jobs) as threads:
-        groups = grouped(arguments.sources)
-        passed = list(threads.map(lambda group: passes(group, arguments.build), groups))
+        units = by_folder(arguments.sources, arguments.build)
+        passed = list(threads.map(lambda unit: passes(unit, arguments.build), units))
     print(f"clang-tidy: {sum(passed)} of {len(passed)} runs are clean")
     sys.exit(0 if all(passed) else 1)
 

@@ -213,6 +213,7 @@ Hold& allocate(std::size_t size) {
 
 void note_wait(std::chrono::duration<double> waited) { producer().note_wait(waited); }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): a slot that is held is mapped already.
 void drop(Hold& hold) noexcept {
   if (hold.stamp.inherited()) return;
   const LockGuard guard(holds_lock);

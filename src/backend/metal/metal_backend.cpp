@@ -72,6 +72,7 @@ std::optional<Heap> MetalBackend::create(std::size_t size) {
   return Heap{.handle = to_address(made.release()), .size = size};
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): with a heap, Metal is loaded already.
 void MetalBackend::destroy(const Heap& heap) noexcept {
   const std::unique_ptr<PlacementHeap> doomed(&heap_of(heap.handle));
   ++calls_;
@@ -80,6 +81,7 @@ void MetalBackend::destroy(const Heap& heap) noexcept {
 }
 
 // An idle heap holds nothing, so one that was purged is as good as new: its pages fault in again.
+// NOLINTNEXTLINE(bugprone-exception-escape): likewise.
 void MetalBackend::set_purgeable(const Heap& heap, bool purgeable) noexcept {
   ++calls_;
   const Purgeability state = purgeable ? Purgeability::kVolatile : Purgeability::kNonVolatile;
