@@ -217,7 +217,8 @@ std::optional<Rise> Lows::rise_over(std::size_t first, std::size_t last) const {
   }
   rise.bytes = floors.back() - floors.front();
   rise.blocks = floor.blocks - least(first, last).blocks;
-  const bool matters = rise.bytes >= std::max(kLeastRise, scale(device_.peak_live, kLeastShare));
+  const bool matters =
+      rise.bytes >= std::max<std::uint64_t>(kLeastRise, scale(device_.peak_live, kLeastShare));
   return matters && is_steady(floors) ? std::optional(rise) : std::nullopt;
 }
 

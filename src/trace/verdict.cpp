@@ -60,7 +60,7 @@ std::uint64_t reserved_for_the_trace(std::span<const Sample> samples) {
   const std::uint64_t released = reserved(samples.front()) - reserved(*lowest);
   std::uint64_t most = 0;
   for (auto sample = samples.begin(); sample != samples.end(); ++sample) {
-    most = std::max(most, excess(reserved(*sample), sample < lowest ? released : 0));
+    most = std::max<std::uint64_t>(most, excess(reserved(*sample), sample < lowest ? released : 0));
   }
   return excess(most, cached(std::ranges::min(samples, {}, cached)));
 }

@@ -144,7 +144,8 @@ TEST_F(HugePages, NothingIsCollapsedOnAGuess) {
 
 TEST_F(HugePages, NothingIsDoneOrAskedForNearALimit) {
   TestPool tight(
-      native_facts(), {}, [] { return Budget{.capacity = 256 * kMiB}; }, [this] { return now_; });
+      native_facts(), {}, [] { return Budget{.capacity = kTiB, .headroom = 256 * kMiB}; },
+      [this] { return now_; });
   const Buffer table = touched(tight, 80 * kMiB);
   EXPECT_EQ(promote(PoolCore::of(tight)), Duration::max());
   EXPECT_FALSE(PoolCore::of(tight).promotion()->promotion_is_urgent());
