@@ -14,6 +14,7 @@
 #include <cstring>
 #include <deque>
 #include <random>
+#include <string>
 #include <thread>
 
 #include "lowtide/lowtide.hpp"
@@ -30,6 +31,11 @@ void require(bool holds, const char* what) {
   if (holds) return;
   std::fprintf(stderr, "job soak: %s\n", what);
   std::abort();
+}
+
+void require_status(bool expected, int status) {
+  require(expected,
+          ("a member died by itself, with wait status " + std::to_string(status)).c_str());
 }
 
 /// In memory that the members share with the driver.
@@ -103,7 +109,7 @@ class JobSoak {
     int status = 0;
     kill(pids_.at(index), SIGKILL);
     waitpid(pids_.at(index), &status, 0);
-    require(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL, "a member died by itself");
+    require_status(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL, status);
     stopped_.at(index) = false;
   }
 
@@ -111,7 +117,7 @@ class JobSoak {
     int status = 0;
     kill(pids_.at(index), SIGSTOP);
     waitpid(pids_.at(index), &status, WUNTRACED);
-    require(WIFSTOPPED(status), "a member died by itself");
+    require_status(WIFSTOPPED(status), status);
   }
 
   void disturb(std::size_t index) {
