@@ -45,7 +45,7 @@ def compile_options(source: Path, build: Path) -> list[str]:
 
 def by_folder(sources: list[Path], build: Path) -> list[Path]:
     """Most of the time goes to headers, so sources that CMake compiles as one are checked so."""
-    units = {}
+    units: dict[str, Path] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         if "UnifiedSource" in entry["file"]:
             unit = Path(entry["file"])
