@@ -56,7 +56,7 @@ def by_folder(sources: list[Path], build: Path) -> list[Path]:
 def passes(source: Path, build: Path) -> bool:
     # The static analyzer takes minutes on the branches in GoogleTest's macros.
     analyzed = source.parts[0] == "src" or source.is_relative_to(build.resolve() / "src")
-    options = ["--config-file=.clang-tidy", *([] if analyzed else ["--checks=-clang-analyzer-*"])]
+    options = [] if analyzed else ["--checks=-clang-analyzer-*"]
     command = [str(CLANG_TIDY), "--quiet", *options, str(source), *compile_options(source, build)]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
