@@ -1,6 +1,5 @@
 #include "job/watcher.hpp"
 
-#include <ctime>
 #include <utility>
 
 #include "base/log.hpp"
@@ -20,12 +19,6 @@ constexpr Duration kLeastGlancePause = 100ms;
 constexpr Duration kMostCredit = 200ms;
 /// Copies of shared pages change no counter, so even a steady job needs a sample now and then.
 constexpr Duration kLongestSamplePause = 20s;
-
-Duration thread_time() {
-  timespec time{};
-  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
-}
 
 bool within_percent(std::size_t a, std::size_t b, std::size_t percent) {
   return std::max(a, b) - std::min(a, b) <= std::max(a, b) / 100 * percent;

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <ctime>
 #include <sstream>
 
 #include "backend/host/linux_facts.hpp"
@@ -54,12 +53,6 @@ std::optional<std::size_t> pages_with(std::uint64_t wanted, Range range, std::si
   }
   ::close(file);
   return range.empty() ? std::optional(pages) : std::nullopt;
-}
-
-Duration thread_time() {
-  timespec time{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
 }
 
 int native_advice(Advice advice) {

@@ -86,12 +86,17 @@ Duration Promoter::look_at_probes(Time now) {
 
 void Promoter::make_huge(Range run) {
   const Range pages = run.after(kPageSize);
+  const bool was_huge = maps_.of(pages.begin).state(pages.begin).huge;
+  if (!was_huge && advise_huge(pages)) residency_.remove_base_pages(pages.size);
+}
+
+bool Promoter::advise_huge(Range pages) {
   PageMap& map = maps_.of(pages.begin);
-  if (map.state(pages.begin).huge) return;
+  if (map.state(pages.begin).huge) return true;
   map.cut(pages);
-  if (!system_.advise(pages, Advice::kHugePages)) return;
+  if (!system_.advise(pages, Advice::kHugePages)) return false;
   map.update(pages, [](Address, PageState& state) { state.huge = true; });
-  residency_.remove_base_pages(pages.size);
+  return true;
 }
 
 Duration Promoter::sweep(Time now, const Promotion::Unlocked& unlocked) {
@@ -156,13 +161,7 @@ void Promoter::find_full(Range pages, const Promotion::Unlocked& unlocked) {
   if (!kept || full.empty() || residency_.avoids_huge_pages()) return;
 
   // Advice is given to all of them at once, as each call may split one of the kernel's mappings.
-  PageMap& map = maps_.of(full.begin);
-  if (!map.state(full.begin).huge) {
-    map.cut(full);
-    if (!system_.advise(full, Advice::kHugePages)) return;
-    map.update(full, [](Address, PageState& state) { state.huge = true; });
-  }
-  full_ = full;
+  if (advise_huge(full)) full_ = full;
 }
 
 // Where the kernel refuses, as it does before 6.1, the advice lets khugepaged do it in time.

@@ -16,9 +16,8 @@ namespace lowtide::host {
 ///               probe, and once that is dense the rest of the run is made huge, ahead of the
 ///               writer.
 ///   collapsing  A sweep finds the pages that are written almost whole, and has the kernel copy
-///   each
-///               to a huge page. A copy costs up to 3 ms, so it waits until the job has lasted a
-///               while, and takes a hundredth of a core unless one is idle.
+///               each to a huge page. A copy costs up to 3 ms, so it waits until the job has lasted
+///               a while, and takes a hundredth of a core unless one is idle.
 ///
 /// The pool's lock guards it. Neither job changes what memory holds.
 class Promoter {
@@ -51,6 +50,8 @@ class Promoter {
 
   /// For a run's pages after its probe.
   void make_huge(Range run);
+  /// For pages that all have one size. Returns whether they now have the advice.
+  bool advise_huge(Range pages);
 
   /// The next pages from the cursor that are in one mapping and not collapsed yet. Empty at the
   /// end.
