@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <string_view>
 
 namespace lowtide::python {
 namespace {
@@ -36,14 +37,16 @@ class Statm {
     file_ = -1;
   }
 
-  /// The second number of the file, or 0.
+  /// The second of the file's seven numbers, or 0 if it is some other file by now.
   [[nodiscard]] std::uint64_t read() const {
-    std::array<char, 64> text{};
+    std::array<char, 128> text{};
     const char* const begin = text.data();
     const char* const end = begin + std::max(::pread(file_, text.data(), text.size(), 0), 0L);
-    const char* const space = std::find(begin, end, ' ');
+    const std::string_view line(begin, end);
     std::uint64_t pages = 0;
-    if (space != end) std::from_chars(space + 1, end, pages);
+    if (std::ranges::count(line, ' ') == 6 && line.ends_with(" 0\n")) {
+      std::from_chars(std::find(begin, end, ' ') + 1, end, pages);
+    }
     return pages;
   }
 

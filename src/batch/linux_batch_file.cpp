@@ -30,11 +30,11 @@ std::unique_ptr<BatchFile> BatchFile::create() {
     throw_system_error("ulimit -f allows no file for batches");
   }
   MemoryFile made = MemoryFile::create(kBatchesName);
-  if (::ftruncate(made.descriptor(), static_cast<off_t>(kBlockSpace.end())) != 0 ||
+  if (::ftruncate(made.descriptor().number(), static_cast<off_t>(kBlockSpace.end())) != 0 ||
       !made.lock(kLifeLock)) {
     throw_system_error("cannot make a file for batches");
   }
-  const auto others = MemoryFile::open(::getpid(), made.descriptor(), kBatchesName);
+  const auto others = MemoryFile::open(::getpid(), made.descriptor().number(), kBatchesName);
   if (::prctl(PR_GET_DUMPABLE) != 1 || !others || !others->is_locked(kLifeLock)) {
     errno = EACCES;
     throw_system_error("other processes cannot reach this one's files through /proc");
@@ -49,7 +49,8 @@ std::unique_ptr<BatchFile> BatchFile::create() {
 
 std::unique_ptr<BatchFile> BatchFile::open(int pid, int descriptor, std::uint64_t id) {
   std::optional<MemoryFile> opened = MemoryFile::open(pid, descriptor, kBatchesName);
-  if (!opened || ::lseek(opened->descriptor(), 0, SEEK_END) != kBlockSpace.end()) return nullptr;
+  if (!opened || ::lseek(opened->descriptor().number(), 0, SEEK_END) != kBlockSpace.end())
+    return nullptr;
   auto file = std::make_unique<BatchFile>(std::move(*opened));
   if (file->header().magic != Header::kMagic || file->header().id != id) return nullptr;
   file->join();
@@ -151,7 +152,7 @@ bool BatchFile::tidy(Time now) {
   if (!drops_at_sweep_ && file_.is_locked(kLifeLock)) return true;
   remove_dead_members();
   if (drops_at_sweep_ == header().drops) return false;
-  if (now < next_sweep_ || !file_.is_open()) return true;
+  if (now < next_sweep_ || !descriptor().is_open()) return true;
   const std::uint64_t drops = header().drops;
   sweep();
   drops_at_sweep_ = drops;

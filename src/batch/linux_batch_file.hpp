@@ -25,7 +25,7 @@ class BatchFile {
   explicit BatchFile(MemoryFile file);
 
   [[nodiscard]] Header& header() const { return *static_cast<Header*>(header_.at(0)); }
-  [[nodiscard]] int descriptor() const { return file_.descriptor(); }
+  [[nodiscard]] const Descriptor& descriptor() const { return file_.descriptor(); }
   /// The first call for a slot may map it, and throw std::system_error.
   Slot& slot(std::uint32_t index);
 

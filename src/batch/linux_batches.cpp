@@ -173,7 +173,7 @@ Hold* use(Process& own, BatchFile& file, std::uint32_t index, const Admit& admit
 Ticket ticket_for(const Hold& hold) {
   return {.file = hold.file->header().id,
           .pid = ::getpid(),
-          .descriptor = hold.file->descriptor(),
+          .descriptor = hold.file->descriptor().number(),
           .slot = hold.slot};
 }
 

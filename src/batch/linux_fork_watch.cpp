@@ -24,9 +24,9 @@ void ForkWatch::before_fork() noexcept {
 
 bool ForkWatch::make_token() {
   if (!file_) file_.emplace(MemoryFile::create(kForksName));
-  if (!file_->is_open()) return false;
+  if (!file_->descriptor().is_open()) return false;
   {
-    const auto description = MemoryFile::open(::getpid(), file_->descriptor(), kForksName);
+    const auto description = MemoryFile::open(::getpid(), file_->descriptor().number(), kForksName);
     if (!description || !description->lock({next_, 1})) return false;
     token_ = std::make_unique<Mapping>(*description, Range{0, 1});
   }

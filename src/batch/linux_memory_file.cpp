@@ -29,13 +29,8 @@ void throw_system_error(const std::string& what) {
 
 std::size_t base_page() { return static_cast<std::size_t>(getpagesize()); }
 
-MemoryFile::MemoryFile(int descriptor) : descriptor_(clear_of_standard_streams(descriptor)) {
-  if (descriptor_ < 0) throw_system_error("cannot open a file in memory");
-  identity_ = file_id_of(descriptor_);
-}
-
-MemoryFile::~MemoryFile() {
-  if (is_open()) ::close(descriptor_);
+MemoryFile::MemoryFile(int descriptor) : file_(descriptor) {
+  if (!file_) throw_system_error("cannot open a file in memory");
 }
 
 MemoryFile MemoryFile::create(const char* name) {
@@ -52,34 +47,30 @@ std::optional<MemoryFile> MemoryFile::open(int pid, int descriptor, const char* 
   return MemoryFile(::open(path.c_str(), O_RDWR | O_CLOEXEC));
 }
 
-bool MemoryFile::is_open() const {
-  return descriptor_ >= 0 && file_id_of(descriptor_) == identity_;
-}
-
 bool MemoryFile::lock(Range bytes) const {
   struct flock range = lock_on(bytes, F_WRLCK);
-  return is_open() && ::fcntl(descriptor_, F_OFD_SETLK, &range) == 0;
+  return file_.is_open() && ::fcntl(file_.number(), F_OFD_SETLK, &range) == 0;
 }
 
 void MemoryFile::unlock(Range bytes) const {
   struct flock range = lock_on(bytes, F_UNLCK);
-  ::fcntl(descriptor_, F_OFD_SETLK, &range);
+  if (file_.is_open()) ::fcntl(file_.number(), F_OFD_SETLK, &range);
 }
 
 bool MemoryFile::is_locked(Range bytes) const {
   struct flock range = lock_on(bytes, F_WRLCK);
-  return !is_open() || ::fcntl(descriptor_, F_OFD_GETLK, &range) != 0 || range.l_type != F_UNLCK;
+  return !file_.is_open() || ::fcntl(file_.number(), F_OFD_GETLK, &range) != 0 ||
+         range.l_type != F_UNLCK;
 }
 
 void MemoryFile::discard(Range bytes) const {
-  if (bytes.empty()) return;
-  ::fallocate(descriptor_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+  if (bytes.empty() || !file_.is_open()) return;
+  ::fallocate(file_.number(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
               static_cast<off_t>(bytes.begin), static_cast<off_t>(bytes.size));
 }
 
 Mapping::Mapping(const MemoryFile& file, Range part) : part_(part.outer(base_page())) {
-  errno = EBADF;
-  begin_ = file.is_open() ? shared_memory::map_part(file.descriptor(), part_, base_page()) : 0;
+  begin_ = shared_memory::map_part(file.descriptor(), part_, base_page());
   if (begin_ == 0) throw_system_error("cannot map shared memory");
 }
 

@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <utility>
 
 #include "base/bytes.hpp"
 #include "base/descriptor.hpp"
@@ -23,13 +22,7 @@ class MemoryFile {
   /// Opens anew what a process has open. Nothing if that is not a file of this `name`.
   static std::optional<MemoryFile> open(int pid, int descriptor, const char* name);
 
-  MemoryFile(MemoryFile&& other) noexcept
-      : descriptor_(std::exchange(other.descriptor_, -1)), identity_(std::move(other.identity_)) {}
-  ~MemoryFile();
-
-  [[nodiscard]] int descriptor() const { return descriptor_; }
-  /// False once the program has closed it.
-  [[nodiscard]] bool is_open() const;
+  [[nodiscard]] const Descriptor& descriptor() const { return file_; }
 
   /// Fails if another description has a lock on any of them.
   [[nodiscard]] bool lock(Range bytes) const;
@@ -43,8 +36,7 @@ class MemoryFile {
  private:
   explicit MemoryFile(int descriptor);
 
-  int descriptor_;
-  FileId identity_;
+  Descriptor file_;
 };
 
 /// Unmaps its range.

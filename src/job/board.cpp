@@ -8,7 +8,6 @@
 #include <cerrno>
 #include <charconv>
 #include <cstdlib>
-#include <filesystem>
 #include <system_error>
 #include <thread>
 #include <utility>
@@ -19,7 +18,7 @@
 namespace lowtide::job {
 namespace {
 
-constexpr int kOpenFlags = O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
+constexpr int kOpenFlags = O_RDWR | O_NOFOLLOW;
 constexpr int kReadWrite = PROT_READ | PROT_WRITE;
 constexpr int kPrivate = MAP_PRIVATE | MAP_ANONYMOUS;
 
@@ -57,10 +56,9 @@ bool remove_unless_used(int file, const std::string& path) {
 }
 
 void remove_if_stale(const std::string& path) {
-  const int file = ::open(path.c_str(), kOpenFlags);
-  if (file < 0) return;
-  remove_unless_used(file, path);
-  ::close(file);
+  if (const Descriptor file = Descriptor::open(path.c_str(), kOpenFlags)) {
+    remove_unless_used(file.number(), path);
+  }
 }
 
 Table* map_private_table() {
@@ -85,14 +83,12 @@ Board::Board(std::string path, std::size_t kept_rows, bool quiet)
 
 Board::~Board() {
   if (!visiting_) leave();
-  close_file();
   ::munmap(table_, sizeof(Table));
 }
 
 void Board::enter() {
   const Damage damage = alone() ? Damage::kNone : check();
   if (joined_ && damage == Damage::kNone) return;
-  if (damage == Damage::kClosed) file_ = -1;  // The number may be another file's by now.
   if (gave_up_ || (joined_ && damage == Damage::kGarbled)) {
     go_alone(gave_up_ ? "" : "it has been damaged");
     return;
@@ -109,17 +105,15 @@ void Board::enter() {
 
 void Board::announce() {
   if (gave_up_ || !alone()) return;
-  const int file = ::open(path_.c_str(), kOpenFlags | O_CREAT, 0600);
-  announced_ = file >= 0 && ::close(file) == 0;
+  announced_ = static_cast<bool>(Descriptor::open(path_.c_str(), kOpenFlags | O_CREAT, 0600));
 }
 
 bool Board::visit() {
   visiting_ = true;
   own_ = kMaxRows;
-  file_ = ::open(path_.c_str(), kOpenFlags);
+  file_ = Descriptor::open(path_.c_str(), kOpenFlags);
   struct stat status{};
-  if (file_ < 0 || ::fstat(file_, &status) != 0 || !is_private(status)) return false;
-  file_id_ = {status.st_dev, status.st_ino};
+  if (::fstat(file_.number(), &status) != 0 || !is_private(status)) return false;
   return status.st_size == sizeof(Table) && status.st_blocks > 0 && map_shared() &&
          check() == Damage::kNone;
 }
@@ -127,7 +121,7 @@ bool Board::visit() {
 // A file that has been cut short would fault when it was touched, so its size comes first.
 Board::Damage Board::check() const {
   struct stat status{};
-  if (::fstat(file_, &status) != 0 || FileId(status.st_dev, status.st_ino) != file_id_) {
+  if (::fstat(file_.number(), &status) != 0 || FileId(status.st_dev, status.st_ino) != file_.id()) {
     return Damage::kClosed;
   }
   if (status.st_size != sizeof(Table) || header().magic != kMagic) return Damage::kGarbled;
@@ -137,17 +131,20 @@ Board::Damage Board::check() const {
   return status.st_nlink == 0 ? Damage::kRemoved : Damage::kNone;
 }
 
+// Closing a file drops all of the process's locks on it, so the old descriptor goes first.
 std::string Board::open_and_join() {
-  close_file();
+  file_ = {};
   joined_ = false;
-  file_ = ::open(path_.c_str(), kOpenFlags | O_CREAT, 0600);
-  if (file_ < 0) return error_text(errno);
-  file_ = clear_of_standard_streams(file_);
-  if (file_ < 0) return error_text(EMFILE);
+  file_ = Descriptor::open(path_.c_str(), kOpenFlags | O_CREAT, 0600);
+  if (!file_) return errno == EBADF ? kBusy : error_text(errno);
+  const std::string problem = join();
+  return file_.is_open() ? problem : kBusy;
+}
 
+std::string Board::join() {
   if (std::string problem = map_file(); !problem.empty()) {
-    const bool empty = ::lseek(file_, 0, SEEK_END) == 0;
-    return remove_unless_used(file_, path_) && !empty ? kBusy : problem;
+    const bool empty = ::lseek(file_.number(), 0, SEEK_END) == 0;
+    return remove_unless_used(file_.number(), path_) && !empty ? kBusy : problem;
   }
   if (std::string problem = take_row(); !problem.empty()) return problem;
   return check() == Damage::kNone ? "" : kBusy;
@@ -156,8 +153,7 @@ std::string Board::open_and_join() {
 // Any number of processes may do this at once to a new file.
 std::string Board::map_file() {
   struct stat status{};
-  if (::fstat(file_, &status) != 0) return error_text(errno);
-  file_id_ = {status.st_dev, status.st_ino};
+  if (::fstat(file_.number(), &status) != 0) return error_text(errno);
   if (!is_private(status)) return "it is open to other users";
 
   constexpr const char* kForeign = "it is damaged, or from another version of lowtide";
@@ -167,27 +163,31 @@ std::string Board::map_file() {
   if (size != sizeof(Table) && !file_may_grow_to(sizeof(Table))) {
     return "ulimit -f allows no file of its size";
   }
-  if (const int error = preallocate(file_, 0, kLeast); error != 0) return error_text(error);
-  if (size != sizeof(Table) && ::ftruncate(file_, sizeof(Table)) != 0) return error_text(errno);
+  if (const int error = preallocate(file_.number(), 0, kLeast); error != 0)
+    return error_text(error);
+  if (size != sizeof(Table) && ::ftruncate(file_.number(), sizeof(Table)) != 0)
+    return error_text(errno);
   if (!map_shared()) return error_text(errno);
   std::uint64_t magic = 0;
   return header().magic.compare_exchange_strong(magic, kMagic) || magic == kMagic ? "" : kForeign;
 }
 
 bool Board::map_shared() {
-  return ::mmap(table_, sizeof(Table), kReadWrite, MAP_SHARED | MAP_FIXED, file_, 0) != MAP_FAILED;
+  return ::mmap(table_, sizeof(Table), kReadWrite, MAP_SHARED | MAP_FIXED, file_.number(), 0) !=
+         MAP_FAILED;
 }
 
 std::string Board::take_row() {
-  if (!set_lock(file_, F_RDLCK, kMaxRows, 1)) return kBusy;  // Keeps the file from being removed.
+  if (!set_lock(file_.number(), F_RDLCK, kMaxRows, 1))
+    return kBusy;  // Keeps the file from being removed.
   for (const bool keep : {true, false}) {
     for (std::size_t index = 0; index < kMaxRows; ++index) {
       const auto kept = [&] {
         return keep && index < kept_rows_ && header().row_states[index] != 0;
       };
-      if (kept() || !set_lock(file_, F_WRLCK, index, 1)) continue;
+      if (kept() || !set_lock(file_.number(), F_WRLCK, index, 1)) continue;
       const std::size_t offset = offsetof(Table, rows) + index * sizeof(Row);
-      if (const int error = preallocate(file_, offset, sizeof(Row)); error != 0) {
+      if (const int error = preallocate(file_.number(), offset, sizeof(Row)); error != 0) {
         return error_text(error);
       }
       if (header().row_states[index] != 0) ++header().recycled_rows;
@@ -217,7 +217,7 @@ void Board::fill_row(std::size_t index) {
 }
 
 void Board::go_alone(const std::string& reason) {
-  close_file();
+  file_ = {};
   if (::mmap(table_, sizeof(Table), kReadWrite, kPrivate | MAP_FIXED, -1, 0) == MAP_FAILED) {
     fatal("cannot replace a board with private memory");
   }
@@ -228,10 +228,6 @@ void Board::go_alone(const std::string& reason) {
   if (reason.empty() || quiet_ || said.exchange(true)) return;
   say("warning: process ", ::getpid(), " works alone, as it cannot use the board ", path_, ": ",
       reason, ". It keeps to its bounds, but cannot share cache or take turns with others.");
-}
-
-void Board::close_file() {
-  if (!alone()) ::close(std::exchange(file_, -1));
 }
 
 std::size_t Board::rows_used() const { return std::min<std::size_t>(header().rows_used, kMaxRows); }
@@ -252,15 +248,15 @@ std::optional<Member> Board::member_at(std::size_t index) const {
   if (index == own_) return Member{&row(index), ::getpid()};
   std::uint32_t state = header().row_states[index];
   struct flock holder = byte_range(F_WRLCK, index, 1);
-  if (state % 2 == 0 || ::fcntl(file_, F_GETLK, &holder) != 0) return std::nullopt;
+  if (state % 2 == 0 || ::fcntl(file_.number(), F_GETLK, &holder) != 0) return std::nullopt;
   if (holder.l_type != F_UNLCK) return Member{&row(index), std::max(holder.l_pid, 0)};
-  header().row_states[index].compare_exchange_strong(state, state + 1);
+  if (file_.is_open()) header().row_states[index].compare_exchange_strong(state, state + 1);
   return std::nullopt;
 }
 
 void Board::leave() noexcept {
   gave_up_ = true;
-  if (!alone() && check() != Damage::kClosed) remove_unless_used(file_, path_);
+  if (!alone() && check() != Damage::kClosed) remove_unless_used(file_.number(), path_);
   if (alone() && announced_) remove_if_stale(path_);
 }
 
@@ -276,10 +272,8 @@ bool is_private_file(const std::string& path) {
 std::vector<std::string> board_paths(const std::string& folder) {
   const std::string prefix = name_prefix();
   std::vector<std::string> paths;
-  std::error_code no_folder;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, no_folder)) {
-    const std::string name = entry.path().filename();
-    if (name.starts_with(prefix)) paths.push_back(concat(folder, '/', name));
+  for (const FolderEntry& entry : list_folder(folder).value_or(std::vector<FolderEntry>())) {
+    if (entry.name.starts_with(prefix)) paths.push_back(concat(folder, '/', entry.name));
   }
   return paths;
 }

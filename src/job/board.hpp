@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/descriptor.hpp"
 #include "job/table.hpp"
 
 namespace lowtide::job {
@@ -58,7 +59,7 @@ class Board {
   [[nodiscard]] bool intact(std::uint64_t generation) const noexcept {
     return joined_ && generation == generation_ && (alone() || check() == Damage::kNone);
   }
-  [[nodiscard]] bool alone() const { return file_ < 0; }
+  [[nodiscard]] bool alone() const { return !file_; }
 
   /// Those that are alive, this process among them.
   [[nodiscard]] std::vector<Member> members() const;
@@ -78,19 +79,18 @@ class Board {
   [[nodiscard]] std::optional<Member> member_at(std::size_t index) const;
   // These return why the process cannot be on the board, or "".
   std::string open_and_join();
+  std::string join();
   std::string map_file();
   std::string take_row();
   bool map_shared();
   void go_alone(const std::string& reason);
   void fill_row(std::size_t index);
-  void close_file();
 
   const std::string path_;
   const std::size_t kept_rows_;
   const bool quiet_;
   Table* const table_;
-  int file_ = -1;
-  FileId file_id_;
+  Descriptor file_;
   bool gave_up_;
   bool joined_ = false;
   bool visiting_ = false;

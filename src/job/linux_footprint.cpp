@@ -115,12 +115,13 @@ class MemoryFiles {
 // read first, since a look at a file on a network could hang.
 std::map<FileId, std::size_t> open_nameless(const std::string& process, const MemoryFiles& files) {
   std::map<FileId, std::size_t> sizes;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(process + "fd", error), end; entry != end;
-       entry.increment(error)) {
-    const std::string name = std::filesystem::read_symlink(*entry, error);
+  for (const FolderEntry& entry :
+       list_folder(process + "fd").value_or(std::vector<FolderEntry>())) {
+    const std::string link = concat(process, "fd/", entry.name);
+    std::error_code closed;
+    const std::string name = std::filesystem::read_symlink(link, closed);
     struct stat file{};
-    if (!name.ends_with(" (deleted)") || ::stat(entry->path().c_str(), &file) != 0) continue;
+    if (!name.ends_with(" (deleted)") || ::stat(link.c_str(), &file) != 0) continue;
     const FileId id{file.st_dev, file.st_ino};
     if (files.contain(id, name)) sizes[id] = static_cast<std::size_t>(file.st_blocks) * S_BLKSIZE;
   }

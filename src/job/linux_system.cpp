@@ -1,4 +1,3 @@
-#include <dirent.h>
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <sys/stat.h>
@@ -9,7 +8,6 @@
 #include <array>
 #include <cerrno>
 #include <charconv>
-#include <memory>
 
 #include "backend/host/linux_files.hpp"
 #include "job/system.hpp"
@@ -77,12 +75,13 @@ void wait_for_ring(Doorbell& bell, std::uint32_t seen, Duration timeout) {
 }
 
 std::vector<ProcessEntry> list_processes() {
-  const std::unique_ptr<DIR, int (*)(DIR*)> folder(::opendir("/proc"), &::closedir);
-  if (folder == nullptr && errno != ENOENT) throw host::CannotReadNow("/proc");
+  const auto listing = list_folder("/proc");
+  if (!listing && errno != ENOENT) throw host::CannotReadNow("/proc");
+  if (!listing) return {};
   std::vector<ProcessEntry> entries;
-  while (const dirent* entry = folder ? ::readdir(folder.get()) : nullptr) {
-    if (const auto pid = static_cast<int>(to_number(entry->d_name)); pid > 0) {
-      entries.emplace_back(pid, entry->d_ino);
+  for (const FolderEntry& entry : *listing) {
+    if (const auto pid = static_cast<int>(to_number(entry.name)); pid > 0) {
+      entries.emplace_back(pid, entry.inode);
     }
   }
   std::ranges::sort(entries);

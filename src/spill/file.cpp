@@ -1,5 +1,8 @@
 #include "spill/file.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
@@ -39,22 +42,13 @@ int open_unlinked(const std::string& folder) {
 
 }  // namespace
 
-File::File(std::string folder)
-    : folder_(std::move(folder)), descriptor_(clear_of_standard_streams(open_unlinked(folder_))) {
-  if (descriptor_ < 0)
-    throw InvalidArgument(concat("cannot spill to ", folder_, ": ", text_of(errno)));
-  id_ = file_id_of(descriptor_);
-  if (is_in_memory(descriptor_)) {
-    close();
+File::File(std::string folder) : folder_(std::move(folder)), file_(open_unlinked(folder_)) {
+  if (!file_) throw InvalidArgument(concat("cannot spill to ", folder_, ": ", text_of(errno)));
+  if (is_in_memory(file_.number())) {
     throw InvalidArgument(concat("cannot spill to ", folder_,
                                  ": its files are kept in memory, so that would free none"));
   }
-  direct_ = set_direct(descriptor_, true);
-}
-
-void File::close() noexcept {
-  if (file_id_of(descriptor_) == id_) ::close(descriptor_);
-  descriptor_ = -1;
+  direct_ = set_direct(file_.number(), true);
 }
 
 std::size_t File::chunk_size() const { return direct_ ? kDirectChunk : kCachedChunk; }
@@ -79,22 +73,22 @@ void File::give_back(std::size_t offset) noexcept {
 
 void File::trim() noexcept {
   const LockGuard guard(lock_);
-  if (taken_.empty() && file_id_of(descriptor_) == id_) std::ignore = ::ftruncate(descriptor_, 0);
+  if (taken_.empty() && file_.is_open()) std::ignore = ::ftruncate(file_.number(), 0);
 }
 
 template <typename Call>
 std::ptrdiff_t File::transfer(const Call& call, std::span<const iovec> buffers,
                               std::size_t offset) {
-  if (file_id_of(descriptor_) != id_) return -EBADF;  // The program has closed it.
+  if (!file_.is_open()) return -EBADF;
   while (true) {
     const bool direct = direct_;
-    const std::ptrdiff_t done = call(descriptor_, buffers.data(), static_cast<int>(buffers.size()),
-                                     static_cast<off_t>(offset));
+    const std::ptrdiff_t done = call(file_.number(), buffers.data(),
+                                     static_cast<int>(buffers.size()), static_cast<off_t>(offset));
     if (done >= 0) {
-      return direct || evict_from_cache(descriptor_, offset, size_of(buffers)) ? done : -errno;
+      return direct || evict_from_cache(file_.number(), offset, size_of(buffers)) ? done : -errno;
     }
     if (errno == EINVAL && direct) {  // The file system only pretends, or needs more alignment.
-      direct_ = set_direct(descriptor_, false);
+      direct_ = set_direct(file_.number(), false);
     } else if (errno != EINTR) {
       return -errno;
     }

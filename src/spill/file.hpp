@@ -21,10 +21,6 @@ class File {
 
   /// Throws InvalidArgument if the folder is in memory, or no file can be made there.
   explicit File(std::string folder);
-  ~File() { close(); }
-
-  File(const File&) = delete;
-  File& operator=(const File&) = delete;
 
   [[nodiscard]] const std::string& folder() const { return folder_; }
   /// The most to transfer in one call.
@@ -40,7 +36,7 @@ class File {
   void write(std::span<const iovec> buffers, std::size_t offset);
   void read(std::span<const iovec> buffers, std::size_t offset);
 
-  void close() noexcept;
+  void close() noexcept { file_ = {}; }
 
  private:
   /// Returns the number of bytes, or the negative of an `errno`.
@@ -48,8 +44,7 @@ class File {
   std::ptrdiff_t transfer(const Call& call, std::span<const iovec> buffers, std::size_t offset);
 
   const std::string folder_;
-  int descriptor_;
-  FileId id_;
+  Descriptor file_;
   std::atomic<bool> direct_ = false;
   Lock lock_{Rank::kLeaf};
   std::map<std::size_t, std::size_t> taken_ GUARDED_BY(lock_);  ///< Sizes by offset.

@@ -19,28 +19,18 @@ namespace lowtide::trace {
 class File {
  public:
   File(const std::string& path, int flags)
-      : descriptor_(
-            clear_of_standard_streams(::open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666))) {
-    if (descriptor_ < 0) throw_errno();
-    identity_ = file_id_of(descriptor_);
-  }
-  ~File() {
-    if (is_open()) ::close(descriptor_);
+      : file_(::open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666)) {
+    if (!file_) throw_errno();
   }
 
-  File(const File&) = delete;
-  File& operator=(const File&) = delete;
-
-  [[nodiscard]] int descriptor() const { return descriptor_; }
-
-  /// False once the program has closed it.
-  [[nodiscard]] bool is_open() const { return file_id_of(descriptor_) == identity_; }
+  [[nodiscard]] int descriptor() const { return file_.number(); }
+  [[nodiscard]] bool is_open() const { return file_.is_open(); }
 
   /// Returns how much of `buffer` it filled, which is all of it short of the file's end.
   [[nodiscard]] std::size_t read(std::size_t offset, std::span<char> buffer) const {
     std::size_t filled = 0;
     while (filled < buffer.size()) {
-      const ssize_t count = ::pread(descriptor_, buffer.data() + filled, buffer.size() - filled,
+      const ssize_t count = ::pread(descriptor(), buffer.data() + filled, buffer.size() - filled,
                                     static_cast<off_t>(offset + filled));
       if (count == 0) break;
       if (count < 0 && errno != EINTR) throw_errno();
@@ -50,8 +40,7 @@ class File {
   }
 
  private:
-  int descriptor_;
-  FileId identity_;
+  Descriptor file_;
 };
 
 }  // namespace lowtide::trace

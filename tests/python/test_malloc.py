@@ -83,6 +83,13 @@ def test_a_trace_never_writes_to_a_descriptor_that_the_program_has_reused(progra
     assert "the program has closed its descriptor" in result.stderr
 
 
+@pytest.mark.parametrize("call", ["open", "pread"])
+def test_lowtides_threads_leave_alone_the_files_that_take_their_numbers(tmp_path, call):
+    source = PROGRAMS / "reuses_descriptors.cpp"
+    result = under_malloc(compile_program(tmp_path / "reuses", "-rdynamic", source), call)
+    assert (output_of(result), result.stderr) == ("0 disturbed\n", "")
+
+
 def test_a_limit_on_file_sizes_does_not_end_the_program(program):
     assert output_of(under_malloc(program, "limits_file_sizes")) == "done\n"
 

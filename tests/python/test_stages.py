@@ -232,12 +232,14 @@ def test_a_forked_child_measures_itself():
         assert abs(in_fork(child)) < 8 * MiB
 
 
-def test_the_program_may_close_lowtides_descriptor():
+def test_the_program_may_close_lowtides_descriptor(tmp_path):
+    other = tmp_path / "numbers"
+    other.write_text("12 34\n")
     assert lowtide.memory_allocated() > 0
     [link] = [each for each in Path("/proc/self/fd").iterdir() if each.resolve().name == "statm"]
-    os.dup2(os.open(os.devnull, os.O_RDONLY), int(link.name))
-    assert lowtide.memory_allocated() > 0
-    assert link.resolve() == Path(os.devnull)
+    os.dup2(os.open(other, os.O_RDONLY), int(link.name))
+    assert lowtide.memory_allocated() == pytest.approx(rss(), abs=8 * MiB)
+    assert link.resolve() == other
 
 
 def test_misuse_names_the_fix():

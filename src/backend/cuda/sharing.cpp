@@ -31,17 +31,18 @@ struct Reply {
   Part part;
 };
 
-class Descriptor {
+/// It needs none of Descriptor's care: a program that closed these would close the driver's too.
+class ScopedDescriptor {
  public:
-  explicit Descriptor(int number) : number_(number) {
+  explicit ScopedDescriptor(int number) : number_(number) {
     if (number >= 0) fcntl(number, F_SETFD, FD_CLOEXEC);
   }
-  ~Descriptor() {
+  ~ScopedDescriptor() {
     if (number_ >= 0) close(number_);
   }
 
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
+  ScopedDescriptor(const ScopedDescriptor&) = delete;
+  ScopedDescriptor& operator=(const ScopedDescriptor&) = delete;
 
   [[nodiscard]] int get() const { return number_; }
   int release() { return std::exchange(number_, -1); }
@@ -53,7 +54,9 @@ class Descriptor {
 std::atomic<int> listening_socket = -1;
 
 // A child that kept the socket open would leave importers waiting after this process has ended.
-const ForkHandler kCloseSocket([] { const Descriptor closed(listening_socket.exchange(-1)); });
+const ForkHandler kCloseSocket([] {
+  const ScopedDescriptor closed(listening_socket.exchange(-1));
+});
 
 template <typename Call>
 auto retried(const char* what, const Call& call) {
@@ -124,7 +127,7 @@ int receive_message(int socket, Message& message) {
   if (const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header); rights != nullptr) {
     std::memcpy(&number, CMSG_DATA(rights), sizeof number);
   }
-  Descriptor descriptor(number);
+  ScopedDescriptor descriptor(number);
   if (std::cmp_not_equal(size, sizeof message)) throw Error("the other process hung up");
   return descriptor.release();
 }
@@ -144,7 +147,7 @@ void send_export(int connection, const Export& exported) {
                  exported.chunks.back().end() - exported.chunks.front().begin};
     part.reservation_size = exported.pages->page_traits().reservation;
     const auto [number, serial] = exported.pages->export_chunk(chunk.begin);
-    const Descriptor descriptor(number);
+    const ScopedDescriptor descriptor(number);
     part.serial = serial;
     send_message(connection, Reply{.part = part}, descriptor.get());
   }
@@ -159,7 +162,7 @@ const Exporter& Exporter::start(std::function<Export(Address)> find) {
   exporter->find_ = std::move(find);
   exporter->own_ = {random(), {random(), random()}};
 
-  Descriptor listener(new_socket());
+  ScopedDescriptor listener(new_socket());
   at_name(exporter->own_.socket, "cannot name a socket", listener.get(), ::bind);
   retried("cannot listen on a socket", [&] { return listen(listener.get(), SOMAXCONN); });
   std::thread(&Exporter::serve_forever, exporter.get(), listener.get()).detach();
@@ -172,7 +175,7 @@ void Exporter::serve_forever(int listener) const {
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, nullptr);
   for (;;) {
-    const Descriptor connection(accept(listener, nullptr, nullptr));
+    const ScopedDescriptor connection(accept(listener, nullptr, nullptr));
     try {
       if (connection.get() >= 0) serve(connection.get());
     } catch (const std::exception&) {
@@ -186,7 +189,7 @@ void Exporter::serve_forever(int listener) const {
 void Exporter::serve(int connection) const {
   set_timeout(connection, kExporterTimeout);
   Ticket ticket{};
-  const Descriptor unwanted(receive_message(connection, ticket));
+  const ScopedDescriptor unwanted(receive_message(connection, ticket));
   try {
     if (ticket.secret != own_.secret) throw Error("the ticket is damaged");
     send_export(connection, find_(ticket.block));
@@ -198,7 +201,7 @@ void Exporter::serve(int connection) const {
 }
 
 void redeem(const Ticket& ticket, const std::function<void(const Part&, int)>& take) {
-  const Descriptor exporter(new_socket());
+  const ScopedDescriptor exporter(new_socket());
   set_timeout(exporter.get(), kImporterTimeout);
   at_name(ticket.socket,
           "the process that shared this memory has ended, or is in another container",
@@ -207,7 +210,7 @@ void redeem(const Ticket& ticket, const std::function<void(const Part&, int)>& t
 
   Reply reply;
   do {
-    const Descriptor chunk(receive_message(exporter.get(), reply));
+    const ScopedDescriptor chunk(receive_message(exporter.get(), reply));
     reply.refusal.back() = 0;
     if (reply.refusal.front() != 0) {
       throw Error(concat("the process that shared this memory says: ", reply.refusal.data()));

@@ -9,6 +9,7 @@
 #include <charconv>
 
 #include "base/bytes.hpp"
+#include "base/descriptor.hpp"
 #include "base/preload.hpp"
 #include "base/text.hpp"
 
@@ -27,19 +28,18 @@ std::optional<std::size_t> parse_number(std::string_view text) {
 }  // namespace
 
 std::string read_file(const std::string& path) {
-  const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM))
-    throw CannotReadNow(path);
-  if (file < 0) return {};
+  const Descriptor file = Descriptor::open(path.c_str(), O_RDONLY);
+  if (!file && CannotReadNow::is_cause(errno)) throw CannotReadNow(path);
+  if (!file) return {};
   const preload::Bypass bypass;
   std::string text;
   std::array<char, 4 * kKiB> chunk;
   ssize_t count = 0;
   do {
-    count = ::read(file, chunk.data(), chunk.size());
+    count = ::pread(file.number(), chunk.data(), chunk.size(), static_cast<off_t>(text.size()));
     if (count > 0) text.append(chunk.data(), static_cast<std::size_t>(count));
   } while (count > 0 || (count < 0 && errno == EINTR));
-  ::close(file);
+  if (!file.is_open()) throw CannotReadNow(path);
   if (count < 0) text.clear();
   return text;
 }

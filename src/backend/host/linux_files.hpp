@@ -1,6 +1,7 @@
 // Reads the kernel's text files. Whatever is missing or garbled reads as nothing.
 #pragma once
 
+#include <cerrno>
 #include <cstddef>
 #include <optional>
 #include <stdexcept>
@@ -9,12 +10,17 @@
 
 namespace lowtide::host {
 
-/// The process is out of descriptors or memory, which says nothing about the file.
+/// The process is out of descriptors or memory, or has just closed them all. That says nothing
+/// about the file.
 class CannotReadNow : public std::runtime_error {
  public:
   explicit CannotReadNow(const std::string& path)
       : std::runtime_error("cannot read " + path +
                            ": the process is out of descriptors or memory") {}
+
+  static bool is_cause(int error) {
+    return error == EMFILE || error == ENFILE || error == ENOMEM || error == EBADF;
+  }
 };
 
 /// Opens the file anew each time, so that no fork or close-all can leave a stale descriptor.

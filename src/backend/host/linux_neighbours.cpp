@@ -2,11 +2,11 @@
 
 #include <unistd.h>
 
-#include <filesystem>
 #include <set>
 
 #include "backend/host/linux_files.hpp"
 #include "base/bytes.hpp"
+#include "base/descriptor.hpp"
 #include "base/text.hpp"
 
 namespace lowtide::host {
@@ -14,12 +14,14 @@ namespace {
 
 std::set<std::string> processes_under(const std::string& folder) {
   std::set<std::string> processes;
-  std::error_code error;
-  for (std::filesystem::recursive_directory_iterator entry(folder, error), end; entry != end;
-       entry.increment(error)) {
-    if (entry->path().filename() != "cgroup.procs") continue;
-    const std::string text = read_file(entry->path());
+  for (std::vector<std::string> groups = {folder}; !groups.empty();) {
+    const std::string group = std::move(groups.back());
+    groups.pop_back();
+    const std::string text = read_file(group + "/cgroup.procs");
     for (std::string_view lines = text; !lines.empty();) processes.emplace(take_until(lines, '\n'));
+    for (const FolderEntry& entry : list_folder(group).value_or(std::vector<FolderEntry>())) {
+      if (entry.is_folder) groups.push_back(concat(group, '/', entry.name));
+    }
   }
   return processes;
 }

@@ -12,6 +12,7 @@
 #include "backend/host/linux_mappings.hpp"
 #include "backend/host/system.hpp"
 #include "base/check.hpp"
+#include "base/descriptor.hpp"
 
 namespace lowtide::host {
 namespace {
@@ -39,20 +40,19 @@ constexpr std::uint64_t kExclusive = std::uint64_t{1} << 56;
 
 /// Counts the pages that have any of the `wanted` bits.
 std::optional<std::size_t> pages_with(std::uint64_t wanted, Range range, std::size_t page) {
-  const int file = ::open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
-  if (file < 0) return {};
+  const Descriptor file = Descriptor::open("/proc/self/pagemap", O_RDONLY);
+  if (!file) return {};
   std::size_t pages = 0;
   std::array<std::uint64_t, kPagesPerCall> entries{};
   while (!range.empty()) {
     const std::size_t count = std::min(range.size / page, entries.size());
     const auto bytes = static_cast<ssize_t>(count * sizeof entries[0]);
     const auto offset = static_cast<off_t>(range.begin / page * sizeof entries[0]);
-    if (::pread(file, entries.data(), count * sizeof entries[0], offset) != bytes) break;
+    if (::pread(file.number(), entries.data(), count * sizeof entries[0], offset) != bytes) break;
     for (std::size_t i = 0; i < count; ++i) pages += (entries[i] & wanted) != 0 ? 1U : 0U;
     range = range.after(count * page);
   }
-  ::close(file);
-  return range.empty() ? std::optional(pages) : std::nullopt;
+  return range.empty() && file.is_open() ? std::optional(pages) : std::nullopt;
 }
 
 int native_advice(Advice advice) {

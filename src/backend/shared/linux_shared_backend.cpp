@@ -19,14 +19,18 @@ constexpr int kMadvPopulateWrite = 23;  // Linux 5.14
 
 }  // namespace
 
-Address map_part(int file, Range part, std::size_t alignment) {
+Address map_part(const Descriptor& file, Range part, std::size_t alignment) {
+  if (!file.is_open()) {
+    errno = EBADF;
+    return 0;
+  }
   const std::size_t padded = part.size + alignment;
   void* room = mmap(nullptr, padded, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (room == MAP_FAILED) return 0;
   const Range whole{to_address(room), padded};
   const Range wanted{round_up(whole.begin, alignment), part.size};
   void* begin = to_pointer(wanted.begin);
-  if (mmap(begin, part.size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file,
+  if (mmap(begin, part.size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file.number(),
            static_cast<off_t>(part.begin)) == MAP_FAILED) {
     munmap(room, padded);
     return 0;

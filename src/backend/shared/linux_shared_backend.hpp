@@ -4,14 +4,15 @@
 #include <memory>
 
 #include "backend/backend.hpp"
+#include "base/descriptor.hpp"
 
 namespace lowtide::shared_memory {
 
 inline constexpr const char* kDeviceName = "shared";
 
 /// Maps a part of a file in memory, at an address that is a multiple of `alignment`. Returns 0 if
-/// the system refuses.
-Address map_part(int file, Range part, std::size_t alignment);
+/// the system refuses, or the program has closed the file.
+Address map_part(const Descriptor& file, Range part, std::size_t alignment);
 
 /// Pages of a file in memory, which other processes can map. They count as the host's.
 ///
@@ -19,8 +20,8 @@ Address map_part(int file, Range part, std::size_t alignment);
 /// mapped one never needs to hear that it has gone.
 class SharedBackend final : public Backend, private PageDriver {
  public:
-  /// `space` is the part of the open `file` that it may use.
-  SharedBackend(int file, Range space, std::unique_ptr<Backend> host)
+  /// `space` is the part of `file` that it may use. The file must outlive its last `reserve`.
+  SharedBackend(const Descriptor& file, Range space, std::unique_ptr<Backend> host)
       : file_(file), space_(space), host_(std::move(host)) {}
 
   /// Where an address's reservation is in the file, and in this process.
@@ -44,7 +45,7 @@ class SharedBackend final : public Backend, private PageDriver {
   std::size_t release(Range pages) override;
   std::size_t move(Range /*pages*/, Address /*to*/) override { return 0; }
 
-  int file_;
+  const Descriptor& file_;
   Range space_;
   std::unique_ptr<Backend> host_;
   std::map<Address, Range> parts_;
