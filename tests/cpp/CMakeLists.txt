@@ -20,8 +20,13 @@ target_link_libraries(lowtide_tests PRIVATE metal_standin)
 target_compile_options(lowtide_tests PRIVATE -O0)
 lowtide_compile_by_folder(lowtide_tests)
 # The time limit turns a deadlock into a failure.
-gtest_discover_tests(lowtide_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
-  PROPERTIES TIMEOUT 120 ENVIRONMENT ASAN_OPTIONS=allow_user_poisoning=0)
+function(discover_tests filter asan_options)
+  gtest_discover_tests(lowtide_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FILTER ${filter}
+    PROPERTIES TIMEOUT 120 ENVIRONMENT ASAN_OPTIONS=allow_user_poisoning=0${asan_options})
+endfunction()
+discover_tests(-Job.* "")
+# A budget counts the freed memory that ASan holds back, which grows with each look at the job.
+discover_tests(Job.* :quarantine_size_mb=1)
 # Poisoning bypasses the warm path and adds to RSS, so it has a run of its own.
 if(LOWTIDE_SANITIZE MATCHES address)
   add_test(NAME WithPoisoning
