@@ -219,7 +219,12 @@ TEST_F(Group, ABlockThatTheKernelTookBeforeItWasWrittenStillCounts) {
   const Buffer block(*pool, 180 * kMiB);
   EXPECT_NE(refusal(*pool, 150 * kMiB), "");
   EXPECT_LE(left_after_reclaim(), kNoise);
-  EXPECT_TRUE(has_stamp(range_of(block), 0));
+  // Reading it maps the kernel's page of zeros. The kernel need not have taken every page.
+  std::size_t kept = 0;
+  for (Range rest = range_of(block); !rest.empty(); rest = rest.after(4 * kKiB)) {
+    kept += has_stamp(rest.first(4 * kKiB), 0) ? 0 : 4 * kKiB;
+  }
+  EXPECT_LE(kept, kNoise);
   pause();
   EXPECT_NE(refusal(*pool, 150 * kMiB), "");
 }
