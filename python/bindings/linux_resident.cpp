@@ -1,6 +1,7 @@
 #include "resident.hpp"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -17,16 +18,13 @@ namespace {
 class Statm {
  public:
   std::uint64_t resident_pages() {
-    // The descriptor that a child inherits describes its parent.
-    if (const std::uint64_t pages = opener_ == ::getpid() ? read() : 0; pages != 0) return pages;
+    if (const std::uint64_t pages = read(); pages != 0) return pages;
     close();
-    opener_ = ::getpid();
     file_ = ::open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
     ::fstat(file_, &identity_);
     return read();
   }
 
- private:
   void close() {
     // The program may have closed the descriptor, and its number may now be another file's.
     struct stat now{};
@@ -37,6 +35,7 @@ class Statm {
     file_ = -1;
   }
 
+ private:
   /// The second of the file's seven numbers, or 0 if it is some other file by now.
   [[nodiscard]] std::uint64_t read() const {
     std::array<char, 128> text{};
@@ -51,11 +50,14 @@ class Statm {
   }
 
   int file_ = -1;
-  pid_t opener_ = 0;
   struct stat identity_{};
 };
 
 Statm statm;
+
+// The descriptor that a child inherits describes its parent.
+[[maybe_unused]] const int kClosesInChild =
+    ::pthread_atfork(nullptr, nullptr, [] { statm.close(); });
 
 }  // namespace
 

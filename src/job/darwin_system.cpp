@@ -53,6 +53,8 @@ std::optional<Process> read_process(int pid) {
                  .peak = usage.ri_lifetime_max_phys_footprint};
 }
 
+std::optional<Process> read_lineage(int pid) { return read_process(pid); }
+
 ProcessId own_process_id() {
   const std::optional<Process> process = read_process(::getpid());
   return process ? process->id : ProcessId{.pid = ::getpid()};

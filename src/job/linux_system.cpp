@@ -88,8 +88,10 @@ std::vector<ProcessEntry> list_processes() {
   return entries;
 }
 
+std::optional<Process> read_lineage(int pid) { return parse_stat(read_proc(pid, "stat")); }
+
 std::optional<Process> read_process(int pid) {
-  std::optional<Process> process = parse_stat(read_proc(pid, "stat"));
+  std::optional<Process> process = read_lineage(pid);
   if (!process) return std::nullopt;
   const std::string status = read_proc(pid, "status");
   if (const std::size_t users = status.find("\nUid:\t"); users != std::string::npos) {

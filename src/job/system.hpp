@@ -60,6 +60,8 @@ using ProcessEntry = std::pair<int, std::uint64_t>;
 /// In order of pid.
 std::vector<ProcessEntry> list_processes();
 std::optional<Process> read_process(int pid);
+/// Quicker, but only its id and its parent are sure to be set.
+std::optional<Process> read_lineage(int pid);
 ProcessId own_process_id();
 /// Differs between processes that number processes differently.
 std::uint64_t pid_namespace();

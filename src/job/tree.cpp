@@ -37,7 +37,7 @@ void Tree::update_listing() {
     const auto old = known_.find(pid);
     if (old != known_.end() && old->second.instance == instance) {
       now.insert(now.end(), *old);
-    } else if (const std::optional<Process> process = read_process(pid)) {
+    } else if (const std::optional<Process> process = read_lineage(pid)) {
       const bool inside =
           old != known_.end() && old->second.id == process->id && old->second.inside;
       now.emplace_hint(now.end(), pid, Known{instance, process->id, process->parent, inside});

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import signal
 import sys
 
 from lowtide import _core
@@ -26,6 +25,8 @@ def run_python(arguments: list[str], *, quiet: bool) -> NoReturn:
 
 def run_command(command: list[str], *, quiet: bool) -> NoReturn:
     """Runs any program, and exits with its status. Raises OSError if it cannot be started."""
+    import signal
+
     if not is_disabled():
         _begin_job(quiet=quiet)
     # Python ignores these two signals, and the program would inherit that.
