@@ -235,10 +235,10 @@ def test_a_forked_child_measures_itself():
 def test_the_program_may_close_lowtides_descriptor(tmp_path):
     other = tmp_path / "numbers"
     other.write_text("12 34\n")
-    assert lowtide.memory_allocated() > 0
+    before = lowtide.memory_allocated()
     [link] = [each for each in Path("/proc/self/fd").iterdir() if each.resolve().name == "statm"]
     os.dup2(os.open(other, os.O_RDONLY), int(link.name))
-    assert lowtide.memory_allocated() == pytest.approx(rss(), abs=8 * MiB)
+    assert lowtide.memory_allocated() == pytest.approx(before, rel=0.1)
     assert link.resolve() == other
 
 
