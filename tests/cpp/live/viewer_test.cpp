@@ -25,7 +25,7 @@ ProcessView view_of(int pid) {
 }
 
 bool has_warm_path(Pool& pool) {
-  pool.deallocate(pool.allocate(64));
+  const Buffer neighbour(pool, 64);  // The collector could take an empty slab at any moment.
   const Address block = PoolCore::of(pool).allocate_warm(64);
   pool.deallocate(to_pointer(block));
   return block != 0;
