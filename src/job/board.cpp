@@ -178,8 +178,8 @@ bool Board::map_shared() {
 }
 
 std::string Board::take_row() {
-  if (!set_lock(file_.number(), F_RDLCK, kMaxRows, 1))
-    return kBusy;  // Keeps the file from being removed.
+  // This lock keeps the file from being removed.
+  if (!set_lock(file_.number(), F_RDLCK, kMaxRows, 1)) return kBusy;
   for (const bool keep : {true, false}) {
     for (std::size_t index = 0; index < kMaxRows; ++index) {
       const auto kept = [&] {

@@ -62,8 +62,7 @@ struct Kind {
 
 constexpr std::array<Kind, 3> kKinds = {{
     {locked_file, is_locked},
-    {[] { return dirfd(opendir("/")); },
-     is_open},  // NOLINT(clang-analyzer-unix.StdCLibraryFunctions)
+    {[] { return dirfd(opendir("/")); }, is_open},
     {[] { return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0); }, is_open},
 }};
 
