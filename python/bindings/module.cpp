@@ -17,6 +17,7 @@
 #include "live.hpp"
 #include "lowtide/lowtide.h"
 #include "lowtide/lowtide.hpp"
+#include "lowtide/thread.hpp"
 #include "numpy.hpp"
 #include "python_callback.hpp"
 #include "recording.hpp"
@@ -102,6 +103,7 @@ void bind_callbacks(nb::module_& module) {
       nb::sig(
           "def set_dispatcher(dispatcher: collections.abc.Callable[[int, int], None]) -> None"));
   module.def("close_dispatcher", &PythonCallback::close);
+  module.def("trim_stack", &trim_stack);
 }
 
 void bind_pool(nb::module_& module) {

@@ -9,6 +9,8 @@
 #include <thread>
 #include <utility>
 
+#include "lowtide/thread.hpp"
+
 namespace nb = nanobind;
 
 namespace lowtide::python {
@@ -166,6 +168,7 @@ void PythonCallback::start_helper(std::size_t size) const {
   const auto help = [token = token_, helper = helper_, size,
                      requester = PyThread_get_thread_ident(), process = getpid()] {
     is_helper = true;
+    trim_stack();
     bool entered = false;
     try {
       if (!closed) {

@@ -7,6 +7,7 @@
 
 #include "base/fork.hpp"
 #include "base/log.hpp"
+#include "lowtide/thread.hpp"
 
 namespace lowtide {
 
@@ -39,6 +40,7 @@ void start_thread(const char* consequence, Work work) noexcept {
     std::thread([work = std::move(work)] {
       const preload::Bypass for_life;
       ++own_threads;
+      trim_stack();
       work();
       --own_threads;
     }).detach();

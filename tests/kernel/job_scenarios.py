@@ -3,6 +3,8 @@
 import errno
 import os
 import random
+import re
+import resource
 import subprocess
 import sys
 import threading
@@ -14,7 +16,7 @@ from pathlib import Path
 import cgroup
 import lowtide
 from cgroup import MiB
-from scenarios import BASE_PAGE, holds, in_child, leave_cache, scenario, unwritten, written
+from scenarios import BASE_PAGE, KiB, holds, in_child, leave_cache, scenario, unwritten, written
 
 FORK = get_context("fork")
 CLONE_NEWNS, CLONE_NEWPID = 0x20000, 0x20000000
@@ -147,14 +149,14 @@ def serve_with_reservations(size):
 
 
 @scenario
-def work_alone(fault):
+def work_alone(fault, budget):
     """With no use of /dev/shm, a budget still holds."""
     unshare(CLONE_NEWNS)
     options = {"read-only": "ro", "full": "size=64k"}[fault]
     busybox("mount", "-t", "tmpfs", "-o", options, "none", "/dev/shm")
     with suppress(OSError):
         Path("/dev/shm/filler").write_bytes(bytes(MiB))
-    lowtide.install(budget=120 * MiB)
+    lowtide.install(budget=budget * MiB)
     pile = []
     with suppress(MemoryError):
         while True:
@@ -162,6 +164,33 @@ def work_alone(fault):
     time.sleep(0.5)
     sys.stderr.flush()
     return {"used": lowtide.account().job.budgeted / MiB, "boards": len(boards())}
+
+
+def resident(address, size):
+    """By the page map, since the kernel may have merged the mapping with its neighbour."""
+    with open("/proc/self/pagemap", "rb") as entries:
+        entries.seek(address // BASE_PAGE * 8)
+        words = memoryview(entries.read(size // BASE_PAGE * 8)).cast("Q")
+    return BASE_PAGE * sum(word >> 63 for word in words)
+
+
+@scenario
+def weigh_stacks_after_an_error():
+    """Returns the resident KiB of each thread's stack, which begins above a guard page."""
+    lowtide.install(budget=120 * MiB)
+    pile = []
+    with suppress(MemoryError):  # It starts one more thread.
+        while True:
+            pile.append(written(2 * MiB))
+    time.sleep(0.5)
+    size = resource.getrlimit(resource.RLIMIT_STACK)[0]
+    mappings = re.findall(r"(?m)^(\w+)-(\w+) (\S+)", Path("/proc/self/maps").read_text())
+    stacks = [
+        int(end, 16)
+        for begin, end, access in mappings
+        if access == "---p" and int(end, 16) - int(begin, 16) == BASE_PAGE
+    ]
+    return {"stacks": [resident(stack, size) / KiB for stack in stacks]}
 
 
 @scenario

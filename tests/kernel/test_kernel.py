@@ -214,13 +214,21 @@ def test_pid_namespaces_share_a_container_and_a_budget(guests):
 
 @pytest.mark.parametrize(("fault", "cause"), [("read-only", "Read-only"), ("full", "No space")])
 def test_without_shared_memory_a_process_works_alone_and_says_so_once(guests, fault, cause):
-    outcome = guests[0].run("work_alone", Group(), fault=fault)
+    # 1% of the budget covers two huge pages, which Python's heap may take at any moment.
+    outcome = guests[0].run("work_alone", Group(limit=1024), fault=fault, budget=500)
     assert outcome.ending == "finished", outcome
-    assert 120 * 0.95 <= outcome.figures["used"] <= 120 * 1.01
+    assert 500 * 0.95 <= outcome.figures["used"] <= 500 * 1.01
     assert outcome.figures["boards"] == 0
     (warning,) = outcome.output.splitlines()
     assert "works alone" in warning
     assert cause in warning
+
+
+def test_no_thread_of_lowtide_has_a_huge_page_for_a_stack(guests):
+    for outcome in on_each(guests, lambda one: one.run("weigh_stacks_after_an_error", Group())):
+        assert outcome.ending == "finished", outcome
+        assert len(outcome.figures["stacks"]) >= 3, outcome
+        assert max(outcome.figures["stacks"]) < 1024, outcome
 
 
 def test_another_user_can_neither_read_nor_replace_the_board(guests):

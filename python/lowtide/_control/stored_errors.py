@@ -82,6 +82,7 @@ def _make_room(_size: int) -> None:
 
 def _sweep() -> None:
     """An idle program makes no request, and no garbage that would start Python's collector."""
+    _core.trim_stack()
     while True:
         time.sleep(_GRACE_SECONDS)
         try:

@@ -4,6 +4,8 @@ import os
 import threading
 from collections.abc import Callable
 
+from lowtide import _core
+
 # A reading takes microseconds, so this costs a job well under 1%. A briefer peak may be missed.
 INTERVAL = 0.01
 
@@ -44,6 +46,7 @@ class Sampler:
             thread.join()
 
     def _sample(self, stop: threading.Event) -> None:
+        _core.trim_stack()
         while not stop.wait(INTERVAL):
             for probe in {probe for probes in self._probes.copy().values() for probe in probes}:
                 try:

@@ -16,6 +16,7 @@
 
 #include "base/fork.hpp"
 #include "base/text.hpp"
+#include "lowtide/thread.hpp"
 
 namespace lowtide::cuda {
 namespace {
@@ -174,6 +175,7 @@ void Exporter::serve_forever(int listener) const {
   sigset_t all;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, nullptr);
+  trim_stack();
   for (;;) {
     const ScopedDescriptor connection(accept(listener, nullptr, nullptr));
     try {

@@ -6,15 +6,9 @@
 #include <unistd.h>
 
 #include "base/bytes.hpp"
+#include "base/linux_flags.hpp"
 
 namespace lowtide::host {
-
-// Flags that older C libraries do not name.
-inline constexpr int kMremapDontUnmap = 4;           // Linux 5.7
-inline constexpr int kMapFixedNoReplace = 0x100000;  // Linux 4.17
-inline constexpr int kMadvCold = 20;                 // Linux 5.4
-inline constexpr int kMadvPopulateWrite = 23;        // Linux 5.14
-inline constexpr int kMadvCollapse = 25;             // Linux 6.1
 
 /// Addresses with no access bypass the C library, where profilers such as memray would count them
 /// as memory.
