@@ -47,7 +47,7 @@ std::optional<std::size_t> budget_in(std::uint64_t word) {
 }
 
 bool Root::alive() const {
-  const std::optional<Process> seen = read_process(static_cast<int>(id.pid));
+  const std::optional<Process> seen = read_lineage(static_cast<int>(id.pid));
   return seen && seen->id == id;
 }
 
@@ -189,7 +189,7 @@ std::uint64_t ask(Seat& seat, const Member& member, std::size_t bytes) {
 std::optional<Identity> identity_of(const Member& member) {
   std::optional<Identity> identity = member.row->identity.load();
   if (identity && member.pid != 0 && identity->id.pid != member.pid) {
-    const std::optional<Process> seen = read_process(member.pid);
+    const std::optional<Process> seen = read_lineage(member.pid);
     if (seen && seen->id.start == identity->id.start) identity->id = seen->id;
   }
   return identity;

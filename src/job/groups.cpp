@@ -114,9 +114,9 @@ void suggest_budget_from_environment(Group& job) REQUIRES(lock) {
 /// `LOWTIDE_BUDGET=8GiB torchrun` share one budget.
 Root highest_with(const std::string& variable) {
   ProcessId root = own_process_id();
-  for (std::optional<Process> process = read_process(static_cast<int>(root.pid));
+  for (std::optional<Process> process = read_lineage(static_cast<int>(root.pid));
        process && started_with(static_cast<int>(process->id.pid), variable);
-       process = read_process(process->parent)) {
+       process = read_lineage(process->parent)) {
     root = process->id;
   }
   return {pid_namespace(), root};

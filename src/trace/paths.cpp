@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "base/descriptor.hpp"
 #include "base/text.hpp"
 #include "lowtide/recording.hpp"
 #include "trace/file.hpp"
@@ -61,9 +62,7 @@ std::string infix_of(std::string_view name, const fs::path& base) {
 }
 
 bool create(const std::string& path) {
-  const int file = ::open(path.c_str(), O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  if (file >= 0) ::close(file);
-  return file >= 0;
+  return static_cast<bool>(Descriptor::open(path.c_str(), O_CREAT | O_EXCL, 0666));
 }
 
 /// A recording holds a lock on its file.
