@@ -1,5 +1,6 @@
 """A rank with loader workers, which trains and then grows until the job's budget refuses it."""
 
+import gc
 import json
 import os
 import sys
@@ -17,6 +18,10 @@ data = torch.utils.data.TensorDataset(torch.ones(512, 4096))
 loader = torch.utils.data.DataLoader(data, batch_size=128, num_workers=2, persistent_workers=True)
 for (batch,) in loader:
     model(batch).sum().backward()
+
+# Python would do this within a few more steps. The first time after a fork, it copies 7 MiB of
+# pages that the workers share, which no budget can refuse.
+gc.collect(1)
 
 pile = []
 dist.barrier()
