@@ -1,5 +1,6 @@
 // The host's pages, on machines that lack one thing or another.
 #include <gtest/gtest.h>
+#include <malloc.h>
 #include <sys/mman.h>
 
 #include "support/memory.hpp"
@@ -22,6 +23,7 @@ std::vector<Buffer> checkerboard(Pool& pool, std::size_t holes, std::size_t stri
 
 /// Lets a figure of /proc/self/status grow by at most `room`. Only for a child.
 void cap(decltype(RLIMIT_AS) resource, const char* figure, std::size_t room) {
+  mallopt(M_ARENA_MAX, 1);  // Or malloc takes 64 MiB for the background thread, at any moment.
   const rlim_t bytes = proc_bytes("/proc/self/status", figure) + room;
   const rlimit limit{bytes, bytes};
   ASSERT_EQ(setrlimit(resource, &limit), 0);
