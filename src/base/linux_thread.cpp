@@ -1,5 +1,6 @@
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/bytes.hpp"
@@ -12,6 +13,9 @@ namespace lowtide {
 // callbacks, and the program's thread-local variables take their room from every stack.
 void trim_stack() noexcept {
   constexpr std::size_t kRoomForCalls = 32 * kKiB;
+  // Under gevent, Python's threads run on the main one. Its stack has no fixed bottom, and the heap
+  // may grow into the range that the C library reports.
+  if (::syscall(SYS_gettid) == ::getpid()) return;
   pthread_attr_t attributes;
   if (pthread_getattr_np(pthread_self(), &attributes) != 0) return;
   void* bottom = nullptr;
