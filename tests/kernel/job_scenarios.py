@@ -148,6 +148,17 @@ def serve_with_reservations(size):
     assert all(wait() for wait in [in_child(serve) for _ in range(2)])
 
 
+def fill_budget(budget):
+    """Returns the arrays that fit, once lowtide's threads have had time to run."""
+    lowtide.install(budget=budget * MiB)
+    pile = []
+    with suppress(MemoryError):
+        while True:
+            pile.append(written(2 * MiB))
+    time.sleep(0.5)
+    return pile
+
+
 @scenario
 def work_alone(fault, budget):
     """With no use of /dev/shm, a budget still holds."""
@@ -156,12 +167,7 @@ def work_alone(fault, budget):
     busybox("mount", "-t", "tmpfs", "-o", options, "none", "/dev/shm")
     with suppress(OSError):
         Path("/dev/shm/filler").write_bytes(bytes(MiB))
-    lowtide.install(budget=budget * MiB)
-    pile = []
-    with suppress(MemoryError):
-        while True:
-            pile.append(written(2 * MiB))
-    time.sleep(0.5)
+    _pile = fill_budget(budget)
     sys.stderr.flush()
     return {"used": lowtide.account().job.budgeted / MiB, "boards": len(boards())}
 
@@ -177,12 +183,7 @@ def resident(address, size):
 @scenario
 def weigh_stacks_after_an_error():
     """Returns the resident KiB of each thread's stack, which begins above a guard page."""
-    lowtide.install(budget=120 * MiB)
-    pile = []
-    with suppress(MemoryError):  # It starts one more thread.
-        while True:
-            pile.append(written(2 * MiB))
-    time.sleep(0.5)
+    _pile = fill_budget(120)  # Its error starts one more thread.
     size = resource.getrlimit(resource.RLIMIT_STACK)[0]
     mappings = re.findall(r"(?m)^(\w+)-(\w+) (\S+)", Path("/proc/self/maps").read_text())
     stacks = [
